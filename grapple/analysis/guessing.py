@@ -148,9 +148,8 @@ def guess_init_ops(item: GrapplerItem, graph: CheckedGraph, initialize: bool) ->
     variables = reachable(unset(used), lambda name: unset(state([initializers[name]])))
     main_ops = [name for key in _MAIN_OPS for name in _collection(item.meta, key)]
     if _INIT_SIGNATURE in item.meta.signature_def:
-        main_ops += [
-            info.name for info in item.meta.signature_def[_INIT_SIGNATURE].outputs.values()
-        ]
+        outputs = item.meta.signature_def[_INIT_SIGNATURE].outputs
+        main_ops += [outputs[key].name for key in sorted(outputs)]
     main_nodes = dict.fromkeys(parse_ref(name).node for name in main_ops)
     relevant = [n for n in main_nodes if n in graph.nodes and not set(used).isdisjoint(state([n]))]
     return [initializers[name] for name in graph.nodes if name in variables] + relevant

@@ -53,7 +53,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
 
 def decode_attrs(protos: Mapping[str, AttrValue]) -> Attrs:
     attrs: Attrs = {}
-    for key in protos:
+    for key in sorted(protos):  # A protobuf map has another order in each process.
         proto = protos[key]
         kind = proto.WhichOneof("value")
         try:

@@ -146,7 +146,7 @@ def _salvaged(proto: NodeDef) -> tuple[Node, str]:
     if names[: len(data)] != data:
         problem = "a data input comes after a control input"
     attrs: Attrs = {}
-    for key, value in proto.attr.items():
+    for key, value in sorted(proto.attr.items()):
         try:
             attrs |= decode_attrs({key: value})
         except GrappleError as error:

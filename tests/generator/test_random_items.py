@@ -1,5 +1,7 @@
 """`RandomGraphYielder`: validity, reproducibility, reach and options."""
 
+import subprocess
+import sys
 from itertools import islice
 
 import numpy as np
@@ -54,6 +56,20 @@ def test_the_items_reach_widely(items):
 def test_an_item_depends_on_its_seed_and_index_alone(items):
     assert RandomGraphYielder(0)[417] == items[417]
     assert RandomGraphYielder(1)[417].graph != items[417].graph
+
+
+def test_another_process_makes_the_same_items():
+    # Protobuf orders a node's attrs anew in each process, and a near miss changes one of them.
+    script = """if True:
+        import hashlib
+        from grapple.expr import op, placeholder
+        from grapple.files.writing import serialize
+        from grapple.yielders import RandomGraphYielder
+        pattern = op.StridedSlice(placeholder("x", [3, 3]), [1, 1], [2, 2], [1, 1])
+        items = RandomGraphYielder(0, 10, patterns=[pattern])
+        print(hashlib.sha1(b"".join(serialize(items[i], text=False) for i in range(200))).digest())
+    """
+    assert len({subprocess.check_output([sys.executable, "-c", script]) for _ in range(3)}) == 1
 
 
 @pytest.mark.parametrize("text", [False, True])
