@@ -58,11 +58,11 @@ def _evaluate(graph: Rewriter, node: Node) -> list[Array]:
 def compute(node: Node, inputs: list[Array]) -> list[Array]:
     """A pure node's outputs, or nothing unless TensorFlow is sure to compute the same."""
     record = ops.all_ops()[node.op]
-    if not record.is_defined(inputs, node.attrs):
-        return []
     extra = {"ctx": Alone()} if record.wants_context else {}
     try:
         with np.errstate(all="ignore"):
+            if not record.is_defined(inputs, node.attrs):
+                return []
             values = [
                 np.asarray(y) for y in record.call(record.kernel, inputs, node.attrs, **extra)
             ]

@@ -195,9 +195,7 @@ class Planner:
             for port in range(len(types))
         ]
         inputs = list(map(slot_of, node.inputs))
-        kernel = op.bind(op.kernel, node.attrs)
-        if signature.list_inputs:
-            kernel = signature.taking_flat_inputs(kernel, node.attrs)
+        kernel = op.flat(op.kernel, node.attrs)
         plain = signature.one_output and not (op.wants_context or op.has(_SPECIAL))
         step = Step(node, op, kernel, inputs, outputs, types, plain, _gatherer(inputs))
         if signature.ref_outputs:

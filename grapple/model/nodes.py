@@ -3,15 +3,16 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from google.protobuf.message import Message
 
 from grapple.errors import GrappleError, InvalidGraphError, LimitError
 from grapple.limits import MAX_NODES
+from grapple.model import tensors
 from grapple.model.attrs import Attrs, ShapeAttr, decode_attrs, encode_attr
-from grapple.model.dtypes import DType
+from grapple.model.dtypes import NUMBER_OF, DType
 from grapple.protos import FunctionDefLibrary, GraphDef, NodeDef
 
 PRODUCER = 2474  # the GraphDef version of TensorFlow 2.22
@@ -32,9 +33,6 @@ class Ref(NamedTuple):
         return f"{self.node}:{self.port}"
 
 
-_node_of = itemgetter(0)
-
-
 @lru_cache(maxsize=4096)
 def parse_ref(name: str) -> Ref:
     """The tensor called `node` or `node:port`. A leading `^` is dropped."""
@@ -53,8 +51,8 @@ class Node:
     attrs: Attrs = field(default_factory=dict)
     controls: tuple[str, ...] = ()
     device: str = ""
-    # The NodeDef that this came from. It is what gets saved, with the inputs above, so a node
-    # keeps what grapple doesn't read. To change an op or an attr, make a new Node.
+    # The NodeDef that this came from. It is what gets saved, with the name, inputs and device
+    # above, so a node keeps what grapple doesn't read. To change an op or an attr, make a new Node.
     source: NodeDef | None = field(default=None, repr=False)
     # The dtypes of its inputs and outputs, once its op and attrs have been checked.
     ports: "Ports | None" = field(default=None, repr=False)
@@ -63,13 +61,21 @@ class Node:
         return f"node {self.name!r} ({self.op})"
 
     def predecessors(self) -> list[str]:
-        names = list(map(_node_of, self.inputs))
-        return names + list(self.controls) if self.controls else names
+        names = []
+        for ref in self.inputs:  # For so few, a loop is twice as fast as a comprehension.
+            names.append(ref[0])
+        if self.controls:
+            names += self.controls
+        return names
 
     def input_names(self) -> list[str]:
         """The inputs as a NodeDef spells them."""
-        names = [f"{node}:{port}" if port else node for node, port in self.inputs]
-        return names + [f"^{name}" for name in self.controls] if self.controls else names
+        names = []
+        for ref in self.inputs:
+            names.append(str(ref) if ref[1] else ref[0])
+        for name in self.controls:
+            names.append(f"^{name}")
+        return names
 
 
 Nodes: TypeAlias = dict[str, Node]
@@ -111,17 +117,40 @@ def decode_nodes(graph: GraphDef, decode: Callable[[NodeDef], Node] = decode_nod
 
 
 def encode_node(node: Node, proto: NodeDef) -> None:
-    if node.source is None:
+    source, attrs = node.source, node.attrs
+    if source is not None:
+        proto.CopyFrom(source)
+        if source.name:  # It is a whole node, and no form.
+            proto.ClearField("input")
+            proto.ClearField("device")
+    elif node.op == "Const" and len(attrs) == 2 and _is_of_its_dtype(attrs):
+        value = attrs["value"]
+        proto.CopyFrom(_blank_constant(value.dtype, value.shape))
+        tensors.encode_elements(value, proto.attr["value"].tensor)
+    else:
         proto.op = node.op
         attr = proto.attr
-        for key, value in node.attrs.items():
+        for key, value in attrs.items():
             encode_attr(value, attr[key])
-    else:
-        proto.CopyFrom(node.source)
-        del proto.input[:]
     proto.name = node.name
-    proto.device = node.device
-    proto.input.extend(node.input_names())
+    if node.device:
+        proto.device = node.device
+    if node.inputs or node.controls:
+        proto.input.extend(node.input_names())
+
+
+def _is_of_its_dtype(attrs: Attrs) -> bool:
+    return type(value := attrs.get("value")) is np.ndarray and attrs.get("dtype") is value.dtype
+
+
+@lru_cache(maxsize=1024)
+def _blank_constant(dtype: DType, shape: tuple[int, ...]) -> NodeDef:
+    """A Const without its elements. Copying one is three times as fast as filling one in."""
+    proto = NodeDef(op="Const")
+    tensor = proto.attr["value"].tensor
+    proto.attr["dtype"].type = tensor.dtype = NUMBER_OF[dtype]
+    tensors.encode_shape(shape, tensor.tensor_shape)
+    return proto
 
 
 def encode_nodes(

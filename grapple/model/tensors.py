@@ -120,18 +120,19 @@ def _unpack_strings(content: bytes, size: int) -> Array:
 
 
 def encode_tensor(array: Array, proto: TensorProto) -> None:
-    dtype = array.dtype
-    proto.dtype = dtypes.NUMBER_OF[dtype]
+    proto.dtype = dtypes.NUMBER_OF[array.dtype]
     encode_shape(array.shape, proto.tensor_shape)
-    if dtype == dtypes.string:
-        proto.string_val.extend(array.ravel().tolist())
-        return
-    if array.size > _MAX_LISTED:
+    encode_elements(array, proto)
+
+
+def encode_elements(array: Array, proto: TensorProto) -> None:
+    dtype = array.dtype
+    field, entry = _LISTS.get(dtype, _INT_LIST)
+    if array.size > _MAX_LISTED and field != "string_val":
         if not is_uniform(array):
             proto.tensor_content = array.tobytes()
             return
         array = array.flat[:1]
-    field, entry = _LISTS.get(dtype, _INT_LIST)
     flat = array.ravel()
     if field == "half_val":
         flat = flat.view(np.uint16)

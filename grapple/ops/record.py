@@ -16,8 +16,6 @@ from collections.abc import Callable
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
-
 from grapple.errors import GrappleError
 from grapple.model.attrs import Attrs
 from grapple.ops.signature import Signature
@@ -126,14 +124,19 @@ class Op:
             return function
         return partial(function, **{key: attrs[key] for key in wanted if key != "ctx"})
 
+    def flat(self, function: Callable[..., Any], attrs: Attrs) -> Callable[..., Any]:
+        """As `bind`, for a caller that has one value per input port."""
+        bound, signature = self.bind(function, attrs), self.signature
+        return signature.taking_flat_inputs(bound, attrs) if signature.list_inputs else bound
+
     def is_defined(self, inputs: Any, attrs: Attrs) -> bool:
+        """As with a kernel, the caller has NumPy's floating-point warnings off."""
         if self.defined is None:
             return True
-        with np.errstate(all="ignore"):
-            try:
-                return bool(self.bind(self.defined, attrs)(*self.signature.group(inputs, attrs)))
-            except (ValueError, IndexError):
-                return True  # The kernel refuses these inputs, and that is defined.
+        try:
+            return bool(self.flat(self.defined, attrs)(*inputs))
+        except (ValueError, IndexError):
+            return True  # The kernel refuses these inputs, and that is defined.
 
     def call(self, function: Callable[..., Any], inputs: Any, attrs: Attrs, **extra: Any) -> Any:
         """Calls one of the record's functions on flat inputs, and returns a flat sequence."""

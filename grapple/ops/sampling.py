@@ -11,6 +11,8 @@ it is, and use `d.tensor` or `d.like` for each input that could be a computed va
 
 import random
 from collections.abc import Sequence
+from functools import cache
+from math import floor, prod
 from typing import Any, TypeVar
 
 import numpy as np
@@ -107,53 +109,60 @@ class Draw:
     ) -> Array:
         """A constant within a range, for an input with a narrow domain. Integers include `high`."""
         dtype = self.dtype if dtype is None else dtype
-        unit = self._unit(tuple(shape))
+        unit = self._unit(shape)
         if dtypes.is_inexact(dtype):
-            return np.asarray(low + unit * (high - low)).astype(dtype)
-        return np.asarray(np.floor(low + unit * (high - low + 1))).astype(dtype)
+            return _array([low + u * (high - low) for u in unit], shape, dtype)
+        return (
+            np.array([floor(low + u * (high - low + 1)) for u in unit]).reshape(shape).astype(dtype)
+        )
 
     def values(self, shape: tuple[int, ...], dtype: DType, special: float = 0.1) -> Array:
         """New values, mostly ordinary. A share `special` of tensors hold awkward ones too."""
-        if dtype.kind == "c":
+        kind = dtype.kind
+        if kind == "c":
             part = dtypes.float32 if dtype == dtypes.complex64 else dtypes.float64
             return self.values((*shape, 2), part, special / 2).view(dtype).reshape(shape)
         unit = self._unit(shape)
-        if dtype == dtypes.bool_:
-            return np.asarray(unit < 0.5)
-        if dtype == dtypes.string:
-            words = np.array(_WORDS, object)
-            return np.take(words, (unit.ravel() * len(words)).astype(int)).reshape(shape)
+        if kind == "b":
+            return _array([u < 0.5 for u in unit], shape, dtype)
+        if kind == "O":
+            return _array([_WORDS[int(u * len(_WORDS))] for u in unit], shape, dtype)
         style = self.random()
-        if dtype.kind in "iu":
+        plain: list[float]
+        if kind in "iu":
             span = 9 if style < 0.7 else 100
-            plain = np.floor(unit * span - (0 if dtype.kind == "u" else span // 2))
+            below = 0 if kind == "u" else span // 2
+            plain = [floor(u * span - below) for u in unit]
         elif style < 0.55:
-            plain = unit * 6 - 3
+            plain = [u * 6 - 3 for u in unit]
         elif style < 0.75:
-            plain = unit * 2.9 + 0.1
+            plain = [u * 2.9 + 0.1 for u in unit]
         elif style < 0.87:
-            plain = np.floor(unit * 9 - 4) / 2  # ties, zeros and exact cancellation
+            plain = [floor(u * 9 - 4) / 2 for u in unit]  # ties, zeros and exact cancellation
         elif style < 0.91:
-            plain = unit * 1.8 - 0.9
+            plain = [u * 1.8 - 0.9 for u in unit]
         elif style < 0.95:  # many orders of magnitude, past the range of a narrower type
-            plain = (unit * 1024 % 2 - 1) * 10 ** (
-                (unit * 2 - 1) * (2 if dtype.itemsize < 4 else 7)
-            )
+            digits = 2 if dtype.itemsize < 4 else 7
+            plain = [(u * 1024 % 2 - 1) * 10 ** ((u * 2 - 1) * digits) for u in unit]
         else:
-            plain = unit * 240 - 120  # saturates Tanh and Softmax, and overflows Exp
-        array = np.asarray(plain).astype(dtype)
-        if array.size and self.flip(special):
-            for _ in range(self.integer(1, max(array.size // 2, 1))):
-                array.flat[self.integer(0, array.size - 1)] = self.choice(awkward_values(dtype))
-        return array
+            plain = [u * 240 - 120 for u in unit]  # saturates Tanh and Softmax, and overflows Exp
+        if plain and self.random() < special:
+            for _ in range(self.integer(1, max(len(plain) // 2, 1))):
+                plain[self.integer(0, len(plain) - 1)] = self.choice(awkward_values(dtype))
+        return _array(plain, shape, dtype)
 
-    def _unit(self, shape: tuple[int, ...]) -> Array:
-        size, draw = 1, self.random
-        for dim in shape:
-            size *= dim
-        return np.array([draw() for _ in range(size)]).reshape(shape)
+    def _unit(self, shape: Sequence[int]) -> list[float]:
+        """As a list, since most tensors here have too few elements for NumPy to pay."""
+        draw = self.random
+        return [draw() for _ in range(prod(shape))]
 
 
+def _array(elements: list[Any], shape: Sequence[int], dtype: DType) -> Array:
+    array = np.array(elements, dtype)
+    return array if len(shape) == 1 else array.reshape(shape)
+
+
+@cache
 def awkward_values(dtype: DType) -> tuple[float, ...]:
     """Zeros, extremes and the non-finite. No subnormal is among them: TensorFlow flushes those."""
     if dtype.kind in "iu":

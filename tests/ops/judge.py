@@ -67,7 +67,8 @@ def run_theirs(tf, record, inputs, attrs, hide_shapes=False):
 
 
 def is_defined(record, inputs, attrs):
-    return record.is_defined(inputs, attrs)
+    with np.errstate(all="ignore"):
+        return record.is_defined(inputs, attrs)
 
 
 def describe(record, inputs, attrs):

@@ -125,4 +125,5 @@ class Composer:
                     p.choice(self._pure)(p)
             if not sketch.top.pool:
                 raise GrappleError("no graph can be made of these ops and dtypes")
+            del p.sketch  # The two point at each other.
             return sketch.finish(item_id)

@@ -75,6 +75,7 @@ class Menu:
         for feature in sorted(self.features - FEATURES.keys()):
             raise GrappleError(f"unknown feature {feature!r}; choose from {', '.join(FEATURES)}")
         self.dtypes = dtypes.DATA if types is None else tuple(map(dtypes.as_dtype, _names(types)))
+        self.dtype_set = frozenset(self.dtypes)
         self.records = {record.name: record for record in _records(chosen)}
         self.allowed = {"Identity", *self.records}
         self.allowed.update(name for feature in self.features for name in FEATURES[feature])
@@ -118,24 +119,21 @@ def main_dtypes(record: Op) -> tuple[DType, ...]:
 @cache
 def siblings(record: Op) -> list[Op]:
     """The other ops of its file that take the same arguments: what a pattern is a near miss of."""
-
-    def outline(other: Op) -> tuple[Any, ...]:
-        attrs = other.signature.attrs
-        inputs = [(a.type_attr == "T", a.is_list) for a in other.signature.inputs]
-        required = {k for k, a in attrs.items() if a.default is None and a.kind != "type"}
-        return (
-            inputs,
-            required,
-            len(other.signature.outputs),
-            other.has(Trait.ELEMENTWISE),
-            other.make is record.make
-            or other.has(Trait.ELEMENTWISE)
-            or other.infer is record.infer,
-        )
-
-    wanted = outline(record)
-    found = [r for r in _records(None) if r is not record and outline(r) == wanted]
+    found = [
+        other
+        for other in _records(None)
+        if other is not record and _outline(other) == _outline(record)
+        if other.has(Trait.ELEMENTWISE) or other.make is record.make or other.infer is record.infer
+    ]
     return [other for other in found for _ in range(_WEIGHT.get(other.name, 1))]
+
+
+@cache
+def _outline(record: Op) -> tuple[Any, ...]:
+    signature = record.signature
+    inputs = [(a.type_attr == "T", a.is_list) for a in signature.inputs]
+    required = {k for k, a in signature.attrs.items() if a.default is None and a.kind != "type"}
+    return inputs, required, len(signature.outputs), record.has(Trait.ELEMENTWISE)
 
 
 def _names(names: Iterable[Any]) -> list[Any]:

@@ -198,17 +198,17 @@ class Picker(Draw):
         self._given.clear()
         sample = record.make(self)
         self._echoes = []
+        return self.sketch.apply(record, self._known(sample.inputs), sample.attrs, like, size)
 
-        def known(value: Any) -> Any:
-            if isinstance(value, list):
-                return [known(element) for element in value]
-            if id(value) not in self._given:
-                self._given[id(value)] = self.constant(self._disturbed(value))
-            return self._given[id(value)]
-
-        return self.sketch.apply(
-            record, [known(value) for value in sample.inputs], sample.attrs, like, size
-        )
+    def _known(self, values: Sequence[Any]) -> list[Any]:
+        """The tensors behind a sample's arrays. One that wasn't handed out becomes a constant."""
+        found: list[Any] = []
+        for value in values:
+            x = self._known(value) if type(value) is list else self._given.get(id(value))
+            if x is None:
+                x = self._given[id(value)] = self.constant(self._disturbed(value))
+            found.append(x)
+        return found
 
     def _disturbed(self, value: Array) -> Array:
         """Now and then one of a recipe's indices is off, in case it was regular by design."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from grapple.model.nodes import Node, Ref, encode_nodes
 from grapple.model.tensors import Shape
 from grapple.ops import Op, all_ops
 from grapple.ops.context import Alone
+from grapple.ops.forms import Form, form_of
 from grapple.ops.sampling import Draw
 from grapple.protos import FunctionDefLibrary, QueueRunnerDef
 from grapple.yielders.generator.menu import Menu
@@ -23,33 +25,37 @@ from grapple.yielders.generator.menu import Menu
 MAX_ELEMENTS = 512
 _MAX_RANK = 5  # Past this, many of TensorFlow's kernels refuse.
 _DEVICES = ("/device:CPU:0", "/device:CPU:1")
-_ALONE = {"ctx": Alone()}
+_ALONE = Alone()
 
 
-@dataclass(slots=True, eq=False)
 class Known:
-    """A tensor and its value. A leaf has no node until something reads it."""
+    """A tensor and its value. A leaf has no node, and so no `ref`, until something reads it."""
 
-    value: Array
-    region: "Region"
-    node: Node | None = None
-    port: int = 0
-    constant: bool = False  # a Const, or computed from Consts alone
-    used: bool = False
-    after: int = 0  # a bit for each effect that is sure to come before it
-    varies: bool = False  # from one step to the next
-    sources: Sequence[Any] = ()  # its node's inputs, one entry per argument
-    declared: Shape = None  # for an input whose declared shape isn't left to chance
+    __slots__ = (
+        *("value", "dtype", "region", "node", "port", "ref"),
+        *("constant", "used", "after", "varies", "sources", "declared"),
+    )
 
-    @property
-    def ref(self) -> Ref:
-        assert self.node is not None
-        return Ref(self.node.name, self.port)
-
-    @property
-    def dtype(self) -> dtypes.DType:
-        dtype: dtypes.DType = self.value.dtype
-        return dtype
+    def __init__(
+        self,
+        value: Array,
+        region: "Region",
+        node: Node | None = None,
+        port: int = 0,
+        constant: bool = False,
+    ) -> None:
+        self.value = value
+        self.dtype: dtypes.DType = value.dtype
+        self.region = region
+        self.node, self.port = node, port
+        if node is not None:
+            self.ref = Ref(node.name, port)
+        self.constant = constant  # a Const, or computed from Consts alone
+        self.used = False
+        self.after = 0  # a bit for each effect that is sure to come before it
+        self.varies = False  # from one step to the next
+        self.sources: Sequence[Any] = ()  # its node's inputs, one entry per argument
+        self.declared: Shape = None  # for an input whose declared shape isn't left to chance
 
 
 @dataclass(eq=False)
@@ -62,7 +68,7 @@ class Region:
     pivot: tuple[str, ...] = ()  # the control inputs that tie a Const to it
     pool: list[Known] = field(default_factory=list)
     brought: dict[Known, Known] = field(default_factory=dict)
-    computed: list[tuple[Op, Node]] = field(default_factory=list)
+    computed: list[tuple[Form, Node]] = field(default_factory=list)
 
 
 class Sketch:
@@ -131,15 +137,17 @@ class Sketch:
         return result
 
     def leaf(self, value: Array, constant: bool) -> Known:
-        return Known(value, self.region if constant else self.top, constant=constant)
+        return Known(value, self.region if constant else self.top, None, 0, constant)
 
     def use(self, x: Known) -> Known:
         """The tensor as the current region can read it."""
-        if x.node is None:
-            with self.inside(x.region):
-                self._make_const(x) if x.constant else self._make_input(x)
-        x.used = True
         region = self.region
+        if x.node is None:
+            self.region = x.region
+            x.node = self._make_const(x) if x.constant else self._make_input(x)
+            x.ref = Ref(x.node.name, 0)
+            self.region = region
+        x.used = True
         if x.region is region:
             return x
         if x not in region.brought:
@@ -150,46 +158,44 @@ class Sketch:
         region.brought[x].used = True
         return region.brought[x]
 
-    def _make_const(self, x: Known) -> None:
+    def _make_const(self, x: Known) -> Node:
         attrs = {"value": x.value, "dtype": x.dtype}
-        x.node = Node(self.name("Const"), "Const", (), attrs, self.region.pivot)
-        self._place(x.node, [x])
-        if (
-            x.dtype.kind == "f" or x.value.size > 4
-        ):  # Not axes and shapes, which nothing else wants.
+        node = Node(self.name("Const"), "Const", (), attrs, self.region.pivot)
+        self._place(node, [x])
+        if x.dtype.kind == "f" or x.value.size > 4:  # Nothing else wants axes and shapes.
             x.region.pool.append(x)
+        return node
 
-    def _make_input(self, x: Known) -> None:
+    def _make_input(self, x: Known) -> Node:
         d, shape = self.draw, x.value.shape
         dims: Any = x.declared or shape
         if self._vague and not x.declared and d.flip(self._vague):
             dims = None if d.flip(0.15) else tuple([None if d.flip(0.6) else dim for dim in shape])
-        declared = ShapeAttr(dims)
-        node = Node(self.name("x"), "Placeholder", (), {"dtype": x.dtype, "shape": declared})
+        node = _node(self.name("x"), _declaring("Placeholder", x.dtype, dims), ())
         if self._fed_inside and d.flip(0.3):  # A pass that folds through this sees another value.
             # TensorFlow's import reads an integer Const as an axis or a size, fed or not.
             stale = x.value if x.dtype.kind == "i" else d.values(shape, x.dtype, 0)
             attrs: Attrs = {"dtype": x.dtype, "value": stale}
             if "PlaceholderWithDefault" in self.menu.allowed and d.flip(0.3):
-                node.op, node.inputs = (
-                    "PlaceholderWithDefault",
-                    (Ref(self.add("Const", **attrs).name),),
-                )
+                default = Ref(self.add("Const", **attrs).name)
+                node = Node(node.name, "PlaceholderWithDefault", (default,), node.attrs)
             else:
-                node.op, node.attrs = "Const", attrs
+                node = Node(node.name, "Const", (), attrs)
         self.top.nodes.append(node)
         self.feed[node.name] = x.value
         # Grappler doesn't trust a Placeholder's shape, and most of its rewrites need one.
         if dims is not None and self._shaped and d.flip(self._shaped):
-            node = self.add("EnsureShape", [Ref(node.name)], T=x.dtype, shape=declared)
-        x.node = node
+            form = _declaring("EnsureShape", x.dtype, dims)
+            node = _node(self.name("EnsureShape"), form, (Ref(node.name),))
+            self.top.nodes.append(node)
         self.top.pool.append(x)
+        return node
 
     def _place(self, node: Node, outputs: list[Known]) -> None:
         """Adds a pure node, now and then with a control input or a device."""
         d, top = self.draw, self.top
         self.region.nodes.append(node)
-        if self.region is not top:
+        if self.region is not top or not (self.gates or self._edges or self._devices):
             return
         waits = 0
         if self.gates and (d.flip(0.35) or (self.eager and node.op != "Const")):
@@ -223,33 +229,33 @@ class Sketch:
         With `like`, its first output must have that tensor's dtype and shape, and with `size`,
         that many elements.
         """
-        signature = record.signature
-        flat = (
-            [x for a in inputs for x in (a if type(a) is list else (a,))]
-            if signature.list_inputs
-            else inputs
-        )
-        attrs = signature.deduce(inputs, attrs or {})
-        values = self._compute(record, flat, attrs)
-        if not values or size not in (None, values[0].size):
+        flat = inputs
+        if record.signature.list_inputs:
+            flat = [x for a in inputs for x in (a if type(a) is list else (a,))]
+        form = form_of(record, inputs, attrs)
+        values = self._compute(form, flat)
+        if not values or (size is not None and size != values[0].size):
             return []
         if like and (values[0].dtype, values[0].shape) != (like.dtype, like.value.shape):
             return []
-        local = [self.use(x) for x in flat]
-        node = Node(self.name(record.name), record.name, tuple([x.ref for x in local]), attrs)
+        region, refs = self.region, []
         after, varies, constant = 0, not record.pure, record.pure
-        for x in local:
+        for x in flat:
+            x = self.use(x)
+            refs.append(x.ref)
             after, varies, constant = after | x.after, varies or x.varies, constant and x.constant
-        outputs = [
-            Known(value.view(), self.region, node, port, constant, False, after, varies, inputs)
-            for port, value in enumerate(values)
-            if port not in record.unspecified
-        ]
+        node = _node(self.name(record.name), form, tuple(refs))
+        outputs = []
+        for port, value in enumerate(values):
+            if port not in record.unspecified:
+                y = Known(value.view(), region, node, port, constant)
+                y.after, y.varies, y.sources = after, varies, inputs
+                outputs.append(y)
         self._place(node, outputs)
-        self.region.pool += outputs
-        self.region.computed.append((record, node))
+        region.pool += outputs
+        region.computed.append((form, node))
         self.ops += 1
-        if self._fed_inside and self.region is self.top and self.draw.flip(self._fed_inside):
+        if self._fed_inside and region is self.top and self.draw.flip(self._fed_inside):
             self._feed_instead(self.draw.choice(outputs))
         return outputs
 
@@ -258,48 +264,40 @@ class Sketch:
             x.value = self.feed[str(x.ref)] = self.draw.values(x.value.shape, x.dtype, 0)
             x.constant, x.after, x.sources = False, 0, ()
 
-    def _compute(self, record: Op, inputs: Sequence[Known], attrs: Attrs) -> list[Array]:
-        signature, menu = record.signature, self.menu
-        if record.name not in menu.allowed or [x.dtype for x in inputs] != signature.input_dtypes(
-            attrs
-        ):
+    def _compute(self, form: Form, inputs: Sequence[Known]) -> list[Array]:
+        name, wanted, allowed = form.record.name, form.ports[0], self.menu.dtype_set
+        if form.problem or name not in self.menu.allowed or len(inputs) != len(wanted):
             return []
-        if any(not x.constant and x.node is None and x.dtype not in menu.dtypes for x in inputs):
-            return []
-        if "Conv" in record.name and any(map(_pads_batch_or_depth, inputs)):
-            return []
-        if record.name == "DepthwiseConv2dNative" and inputs[1].value.shape[2:] == (1, 1):
-            return []  # oneDNN would then mistake a later Conv2D of these sizes for this one.
-        values = evaluate(record, [x.value for x in inputs], attrs, check=True)
-        if values and "padding" in attrs and not values[0].size:
-            return []  # TensorFlow refuses some windows that don't fit, depending on the CPU.
-        for value in values:
-            if (
-                value.size > self.max_elements
-                or value.ndim > _MAX_RANK
-                or value.dtype not in menu.dtypes
-            ):
+        arrays: list[Array] = []
+        for x in inputs:
+            if x.dtype is not wanted[len(arrays)] and x.dtype != wanted[len(arrays)]:
                 return []
-        if (
-            values
-            and dtypes.is_inexact(values[0].dtype)
-            and not self._is_telling(values[0], inputs)
-        ):
+            if x.node is None and not x.constant and x.dtype not in allowed:
+                return []
+            arrays.append(x.value)
+        if "Conv" in name and _upsets_onednn(name, inputs):
             return []
-        return values
+        values = evaluate(form, arrays)
+        for y in values:
+            if y.size > self.max_elements or y.ndim > _MAX_RANK or y.dtype not in allowed:
+                return []
+        if not values or not values[0].size:
+            # TensorFlow refuses some windows that don't fit, depending on the CPU.
+            return [] if "padding" in form.attrs else values
+        return values if self._is_telling(values[0]) else []
 
-    def _is_telling(self, value: Array, inputs: Sequence[Known]) -> bool:
+    def _is_telling(self, value: Array) -> bool:
         """Keeps out subnormals, which TensorFlow flushes, and most results that drown in NaN."""
-        if not value.size:
+        if not dtypes.is_inexact(value.dtype):
             return True
-        sizes = np.abs(value)
-        tiny, huge = dtypes.limits(value.dtype)[1:]
-        if sizes.min() >= tiny and sizes.max() <= huge:
-            return True
-        if value.dtype != dtypes.float16 and ((sizes < tiny) & (sizes != 0)).any():
-            return False
-        finite = np.count_nonzero(np.isfinite(sizes))
-        return bool(finite * 2 >= value.size or self.draw.flip(0.8 if finite else 0.5))
+        _, tiny, huge = dtypes.limits(value.dtype)
+        finite = value.size
+        for size in np.abs(value.ravel()).tolist():  # These are too few for NumPy to pay.
+            if not size <= huge:
+                finite -= 1
+            elif size < tiny and size and value.dtype != dtypes.float16:
+                return False
+        return finite * 2 >= value.size or self.draw.flip(0.8 if finite else 0.5)
 
     def effect(self, node: Node, after: int, gate: bool = True) -> int:
         """Notes a node that must run. Gives the bits of it and of all that comes before it."""
@@ -336,10 +334,10 @@ class Sketch:
                 done |= self.effects[index][1]
         if len(waiting) > 1 and "NoOp" in self.menu.allowed and d.flip():
             waiting = [self.add("NoOp", controls=d.shuffled(waiting)).name]
-        fetch = []
+        fetch, identity = [], all_ops()["Identity"]
         for x in sinks:
             if waiting or str(x.ref) in self.feed or d.flip(0.85):
-                out = Node(self.name("out"), "Identity", (x.ref,), {"T": x.dtype}, tuple(waiting))
+                out = _node(self.name("out"), form_of(identity, [x]), (x.ref,), tuple(waiting))
                 self.top.nodes.append(out)
                 fetch.append(out.name)
                 waiting = []
@@ -348,9 +346,26 @@ class Sketch:
         graph = encode_nodes(
             self.top.nodes, library=self.library if self.library.function else None
         )
+        self.top.pool.clear()  # Its tensors point back at it, and would wait for the collector.
         return GrapplerItem(
             item_id, graph, self.feed, fetch, self.init_ops, [], self.runners, self.variables
         )
+
+
+def _node(name: str, form: Form, inputs: tuple[Ref, ...], controls: tuple[str, ...] = ()) -> Node:
+    return Node(name, form.record.name, inputs, form.attrs, controls, "", form.proto)
+
+
+@lru_cache(maxsize=2048)
+def _declaring(op: str, dtype: dtypes.DType, dims: Shape) -> Form:
+    typed = {"dtype" if op == "Placeholder" else "T": dtype}
+    return Form(all_ops()[op], typed | {"shape": ShapeAttr(dims)})
+
+
+def _upsets_onednn(convolution: str, inputs: Sequence[Known]) -> bool:
+    if convolution == "DepthwiseConv2dNative" and inputs[1].value.shape[2:] == (1, 1):
+        return True  # It would mistake a later Conv2D of these sizes for this one.
+    return any(map(_pads_batch_or_depth, inputs))
 
 
 def _pads_batch_or_depth(x: Known) -> bool:
@@ -364,13 +379,15 @@ def _has_finite(x: Known) -> bool:
     return bool(np.isfinite(x.value).any() if dtypes.is_inexact(x.dtype) else x.value.size)
 
 
-def evaluate(record: Op, inputs: list[Array], attrs: Attrs, check: bool = False) -> list[Array]:
+def evaluate(form: Form, inputs: list[Array]) -> list[Array]:
     """An op's outputs, or nothing if TensorFlow would refuse or leave the result open."""
+    record = form.record
     try:
-        if check:
-            record.signature.check(attrs)
-        extra = _ALONE if record.wants_context else {}
-        results = record.call(record.kernel, inputs, attrs, **extra)
+        result = form.kernel(*inputs, ctx=_ALONE) if record.wants_context else form.kernel(*inputs)
     except (ValueError, IndexError, ArithmeticError, GrappleError):
         return []
-    return [np.asarray(y) for y in results] if record.is_defined(inputs, attrs) else []
+    if record.defined is not None and not record.is_defined(inputs, form.attrs):
+        return []
+    if record.signature.one_output:
+        return [np.asarray(result)]
+    return [np.asarray(y) for y in record.signature.flatten(result)]

@@ -157,8 +157,8 @@ def _iterate(
     current = start.value
     for trip in range(wanted):
         values[start.ref] = current
-        for record, node in region.computed:
-            outputs = evaluate(record, [values[ref] for ref in node.inputs], node.attrs)
+        for form, node in region.computed:
+            outputs = evaluate(form, [values[ref] for ref in node.inputs])
             if not outputs or (trip and not _is_ordinary(outputs[0])):
                 return trip, current
             values.update({Ref(node.name, port): y for port, y in enumerate(outputs)})
