@@ -83,7 +83,7 @@ def placeholder(
 
 
 def const(value: Any, dtype: Any = None, name: str = "") -> Expr:
-    return constant(value, dtype).named(name)
+    return constant(value, dtype, name)
 
 
 def tensor(name: str, dtype: Any = "float32") -> Tensor:

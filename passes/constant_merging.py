@@ -1,5 +1,6 @@
 """Rules that bring the constants of a sum, a product or a concatenation together."""
 
+from cmath import isfinite
 from collections.abc import Callable
 from functools import reduce
 from itertools import groupby
@@ -23,7 +24,8 @@ c, d = constants("c d")
 def _merged(ufunc: np.ufunc, arrays: list[Array]) -> Array | None:
     """One constant for several, unless it would be larger than they are, or out of range."""
     try:
-        size = prod(np.broadcast_shapes(*[array.shape for array in arrays]))
+        shapes = {array.shape for array in arrays}
+        size = prod(shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes))
     except ValueError:
         return None
     if size > max(array.size for array in arrays) or size * arrays[0].itemsize > MAX_GROWN_BYTES:
@@ -31,9 +33,10 @@ def _merged(ufunc: np.ufunc, arrays: list[Array]) -> Array | None:
     result = np.asarray(reduce(ufunc, arrays))
     if not dtypes.is_inexact(result.dtype):
         return result
-    underflows = ufunc is np.multiply and not result.all()
-    normal = np.isfinite(result).all() and not any(map(has_subnormals, [*arrays, result]))
-    return result if normal and not underflows else None
+    numbers = result.ravel().tolist()
+    if not all(map(isfinite, numbers)) or (ufunc is np.multiply and not all(numbers)):
+        return None
+    return None if any(map(has_subnormals, [*arrays, result])) else result
 
 
 class _Offset(NamedTuple):
@@ -81,8 +84,10 @@ def _scale_exactly(c: Value, d: Value) -> bool:
     """Two factors that both shrink, or both grow, overflow only where their product does."""
     if not is_power_of_two(c) and not is_power_of_two(d):
         return False
-    sizes = np.abs(np.concatenate([c.value.ravel(), d.value.ravel()]))
-    return bool((sizes <= 1).all() or (sizes >= 1).all())
+    if max(c.value.nbytes, d.value.nbytes) > MAX_GROWN_BYTES:
+        return False  # Their product wouldn't be kept.
+    numbers = c.value.ravel().tolist() + d.value.ravel().tolist()
+    return all(abs(n) <= 1 for n in numbers) or all(abs(n) >= 1 for n in numbers)
 
 
 def _merge_terms(xs: list[Value]) -> Expr | None:

@@ -83,6 +83,8 @@ def has_subnormals(array: Array) -> bool:
     """TensorFlow's kernels take these for zero, and NumPy's don't."""
     if not dtypes.is_inexact(array.dtype) or array.dtype == dtypes.float16:
         return False
+    if array.size == 1 and array.dtype.kind != "c":  # Most are, and NumPy takes ten times as long.
+        return bool(0 < abs(array.item()) < dtypes.limits(array.dtype).tiny)
     flat = array if any(array.strides) else array.flat[:1]
     parts = np.abs(np.stack([flat.real, flat.imag]) if flat.dtype.kind == "c" else flat)
     with np.errstate(all="ignore"):

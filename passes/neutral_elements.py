@@ -1,5 +1,6 @@
 """Rules for arithmetic with zeros and ones, and for division by a constant."""
 
+from math import frexp
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,7 @@ def _times_reciprocal(x: Value, c: Value) -> Expr | None:
 def is_power_of_two(c: Value) -> bool:
     if c.dtype not in dtypes.FLOATS or c.value.nbytes > MAX_GROWN_BYTES:
         return False
-    return bool((np.abs(np.frexp(c.value.astype(np.float64))[0]) == 0.5).all())
+    return all(abs(frexp(number)[0]) == 0.5 for number in c.value.ravel().tolist())
 
 
 _PRODUCT = op["MatMul|BatchMatMul|BatchMatMulV2"](x, y).named("product")

@@ -1,9 +1,9 @@
 """Matching a rule's pattern against the graph."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, TypeAlias
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from grapple.model.nodes import Node, Ports, Ref
 from grapple.model.tensors import Shape
 from grapple.ops import Trait
 from grapple.ops.shapes import Static
+from grapple.ops.signature import Signature
 from grapple.passes.rewriter import Rewriter
 
 # Older names of an op, which its pattern matches too wherever they mean the same.
@@ -61,16 +62,12 @@ class Value(Tensor):
         self.ref = ref
         self.dtype = dtype
         self.reader = reader  # the value whose node this is an input of
-        self.node: Node = graph.nodes[ref.node]
+        self.node: Node = graph.nodes[ref[0]]
+        self.op = "" if ref in graph.fed else self.node.op  # A fed tensor has none.
         self._inputs: list[Value] | None = None
 
     def __repr__(self) -> str:
         return f"Value({str(self.ref)!r})"
-
-    @property
-    def op(self) -> str:
-        """The op that computes it. A fed tensor has none."""
-        return "" if self.ref in self.graph.fed else self.node.op
 
     @property
     def attrs(self) -> Attrs:
@@ -99,7 +96,7 @@ class Value(Tensor):
     @property
     def value(self) -> Any:
         """The array, if this is a constant, or else None."""
-        return self.graph.constant(self.ref)
+        return self.graph.constant(self.ref) if self.op == "Const" else None
 
     @property
     def is_shared(self) -> bool:
@@ -128,20 +125,32 @@ def _all_equal(array: Array, number: complex) -> bool:
 
 def op_names(pattern: Expr) -> list[str]:
     """`op["Max|Min"]` matches either op."""
-    return _spelled_out(pattern.op)
-
-
-@cache
-def _spelled_out(alternatives: str) -> list[str]:
-    names = alternatives.split("|")
+    names = pattern.op.split("|")
     return names + [_SYNONYMS[name] for name in names if name in _SYNONYMS]
 
 
-def _means_the_same(node: Node, pattern: Expr) -> bool:
-    if node.op not in _SYNONYMS.values() or node.op in pattern.op.split("|"):
-        return True
-    dtype: DType = node.attrs["T"]
-    return dtypes.is_inexact(dtype) if node.op == "Div" else dtype != dtypes.string
+class _Demands(NamedTuple):
+    """What one node of a pattern asks of a node of one op."""
+
+    signature: Signature
+    attrs: list[tuple[str, Any]]  # each with its value or its variable
+    dtypes: Container[DType] | None  # those for which an older op means the same
+
+
+@lru_cache(maxsize=4096)
+def _demands(pattern: Expr, op: str) -> _Demands | None:
+    if op not in op_names(pattern):
+        return None
+    signature, attrs = ops.all_ops()[op].signature, []
+    for key, attr in signature.attrs.items():
+        wanted = pattern.attrs.get(key)
+        if wanted is None and not pattern.name and "type" not in attr.kind:
+            wanted = attr.default
+        if wanted is not None:
+            attrs.append((key, wanted if isinstance(wanted, Var) else attr.convert(wanted)))
+    if op in pattern.op.split("|"):
+        return _Demands(signature, attrs, None)
+    return _Demands(signature, attrs, dtypes.INEXACT if op == "Div" else dtypes.NUMBERS)
 
 
 # What each name stands for, and under "" the values whose nodes the pattern spells out.
@@ -154,92 +163,79 @@ class Matcher:
     def __init__(self, reasons: list[str] | None = None) -> None:
         self._reasons = reasons
 
-    def _miss(self, value: Value, why: str, *details: object) -> Iterator[Bindings]:
+    def _miss(self, value: Value, why: str, *details: object) -> list[Bindings]:
         if self._reasons is not None:
             self._reasons.append(f"{str(value.ref)!r} {why.format(*details)}")
-        return iter(())
+        return []
 
-    def match(self, pattern: Any, value: Value, bound: Bindings) -> Iterator[Bindings]:
+    def match(self, pattern: Any, value: Value, bound: Bindings) -> list[Bindings]:
         if isinstance(pattern, Var):
             if pattern.constant and value.value is None:
                 return self._miss(value, "is not a constant, as {} must be", pattern)
             earlier = bound.get(pattern.name)
-            if earlier is not None and earlier.ref != value.ref:
-                return self._miss(
-                    value, "is not {!r}, which {} stands for", str(earlier.ref), pattern
-                )
-            return iter([bound if earlier is not None else {**bound, pattern.name: value}])
-        if isinstance(pattern, Expr | Output):
-            expr, port = (pattern, 0) if isinstance(pattern, Expr) else (pattern.expr, pattern.port)
-            if value.ref.port != port:
-                return self._miss(value, "is not output {} of its node", port)
-            return self._match_node(expr, value, bound)
-        return self._match_literal(pattern, value, bound)
-
-    def _match_literal(self, literal: Any, value: Value, bound: Bindings) -> Iterator[Bindings]:
-        if np.ndim(literal):
-            equal = value.value is not None and np.array_equal(value.value, literal)
+            if earlier is None:
+                return [{**bound, pattern.name: value}]
+            if earlier.ref != value.ref:
+                return self._miss(value, "is not '{}', which {} stands for", earlier.ref, pattern)
+            return [bound]
+        if isinstance(pattern, Expr):
+            expr, port = pattern, 0
+        elif isinstance(pattern, Output):
+            expr, port = pattern.expr, pattern.port
         else:
-            equal = value.is_all(literal)
-        if not equal:
+            return self._match_literal(pattern, value, bound)
+        if value.ref[1] != port:
+            return self._miss(value, "is not output {} of its node", port)
+        return self._match_node(expr, value, bound)
+
+    def _match_literal(self, literal: Any, value: Value, bound: Bindings) -> list[Bindings]:
+        if value.value is None or not (
+            np.array_equal(value.value, literal) if np.ndim(literal) else value.is_all(literal)
+        ):
             return self._miss(value, "is not the constant {}", literal)
         reader = value.reader
         if reader is not None and ops.all_ops()[reader.op].has(Trait.ELEMENTWISE):
             others = [other for other in reader.inputs if other is not value]
             if others and not any(other.absorbs(value) for other in others):
                 return self._miss(value, "may broadcast the other input to a larger shape")
-        return iter([bound])
+        return [bound]
 
-    def _match_node(self, pattern: Expr, value: Value, bound: Bindings) -> Iterator[Bindings]:
-        node = value.node
-        if value.op not in op_names(pattern) or not _means_the_same(node, pattern):
-            yield from self._miss(value, "is {}, not {}", value.op or "fed", pattern.op)
-            return
+    def _match_node(self, pattern: Expr, value: Value, bound: Bindings) -> list[Bindings]:
+        node, demands = value.node, _demands(pattern, value.op)
+        if demands is None or (demands.dtypes and node.attrs["T"] not in demands.dtypes):
+            return self._miss(value, "is {}, not {}", value.op or "fed", pattern.op)
         for earlier_pattern, earlier in bound[""]:
             if earlier_pattern is pattern and earlier.node is not node:
-                yield from self._miss(value, "is not from {!r}", earlier.node.name)
-                return
-        signature = ops.all_ops()[node.op].signature
+                return self._miss(value, "is not from {!r}", earlier.node.name)
         bound = {**bound, "": (*bound[""], (pattern, value))}
         if pattern.name:
             bound[pattern.name] = value
-        for key, attr in signature.attrs.items():
-            wanted, actual = pattern.attrs.get(key), node.attrs[key]
+        for key, wanted in demands.attrs:
+            actual = node.attrs[key]
             if isinstance(wanted, Var):
                 wanted = bound.setdefault(wanted.name, actual)
-            elif wanted is not None:
-                wanted = attr.convert(wanted)
-            elif not pattern.name and "type" not in attr.kind:
-                wanted = attr.default
-            if wanted is not None and attr_key(wanted) != attr_key(actual):
+            if wanted is not actual and attr_key(wanted) != attr_key(actual):
                 shown = map(format_attr, (actual, wanted))
-                yield from self._miss(value, "has {} = {}, not {}", key, *shown)
-                return
-        inputs = signature.group(value.inputs, node.attrs)
-        orders = [inputs]
-        if (
-            value.graph.is_commutative(node)
-            and len(node.inputs) == 2
-            and len(set(node.inputs)) == 2
-        ):
-            orders.append(signature.group(value.inputs[::-1], node.attrs))
-        for order in orders:
-            yield from self._match_all(pattern.args, order, value, bound)
+                return self._miss(value, "has {} = {}, not {}", key, *shown)
+        group, inputs = demands.signature.group, value.inputs
+        found = self._match_all(pattern.args, group(inputs, node.attrs), value, bound)
+        if len(inputs) == 2 and inputs[0].ref != inputs[1].ref and value.graph.is_commutative(node):
+            found += self._match_all(pattern.args, group(inputs[::-1], node.attrs), value, bound)
+        return found
 
     def _match_all(
         self, patterns: Sequence[Any], inputs: Sequence[Any], reader: Value, bound: Bindings
-    ) -> Iterator[Bindings]:
+    ) -> list[Bindings]:
         if len(patterns) != len(inputs):
-            yield from self._miss(reader, "has {} inputs here, not {}", len(inputs), len(patterns))
-        elif not patterns:
-            yield bound
-        else:
-            first, given = patterns[0], inputs[0]
-            if not isinstance(given, list):
-                heads = self.match(first, given, bound)
-            elif isinstance(first, Var):
-                heads = iter([{**bound, first.name: given}])
-            else:
-                heads = self._match_all(first, given, reader, bound)
+            return self._miss(reader, "has {} inputs here, not {}", len(inputs), len(patterns))
+        found = [bound]
+        for pattern, given in zip(patterns, inputs):
+            heads, found = found, []
             for head in heads:
-                yield from self._match_all(patterns[1:], inputs[1:], reader, head)
+                if type(given) is not list:
+                    found += self.match(pattern, given, head)
+                elif isinstance(pattern, Var):
+                    found.append({**head, pattern.name: given})
+                else:
+                    found += self._match_all(pattern, given, reader, head)
+        return found

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from types import FunctionType
 from typing import Any
 
 from grapple import ops
@@ -13,7 +13,7 @@ from grapple.model import dtypes, tensors
 from grapple.model.nodes import Node, Ref
 from grapple.model.order import MERGES
 from grapple.ops.shapes import Static
-from grapple.passes.patterns import Bindings, Value, Var
+from grapple.passes.patterns import Bindings, Value, Var, ports_of
 
 
 class Refusal(Exception):
@@ -21,8 +21,9 @@ class Refusal(Exception):
 
 
 def call_with(function: Callable[..., Any], bound: Bindings) -> Any:
-    if inspect.isfunction(function):
-        names: Iterable[str] = function.__code__.co_varnames[: function.__code__.co_argcount]
+    if type(function) is FunctionType:
+        code = function.__code__
+        names: Iterable[str] = code.co_varnames[: code.co_argcount]
     else:
         names = inspect.signature(function).parameters
     return function(**{name: bound[name] for name in names if name in bound})
@@ -32,26 +33,23 @@ def instantiate(
     term: Any, lookup: Callable[[Var], Any], done: dict[Any, Any], as_example: bool = False
 ) -> Any:
     """A term with something in the place of each variable."""
-
-    def inner(part: Any) -> Any:
-        return instantiate(part, lookup, done, as_example)
-
-    if isinstance(term, list | tuple):
-        return type(term)(map(inner, term))
-    if not isinstance(term, Operand):
+    if isinstance(term, (list, tuple)):
+        return type(term)([instantiate(part, lookup, done, as_example) for part in term])
+    if not isinstance(term, (Var, Expr, Output)):
         return term
     key = term.name if isinstance(term, Var) else term
     if key not in done:
         if isinstance(term, Var):
             done[key] = lookup(term)
         elif isinstance(term, Output):
-            done[key] = Output(inner(term.expr), term.port)
-        elif isinstance(term, Expr):
-            given = term.attrs.items()
-            attrs = {k: inner(v) for k, v in given if not (as_example and isinstance(v, Var))}
-            done[key] = Expr(term.op.split("|")[0], inner(term.args), attrs)
+            done[key] = Output(instantiate(term.expr, lookup, done, as_example), term.port)
         else:
-            done[key] = term
+            attrs = {}
+            for name, value in term.attrs.items():
+                if not (as_example and isinstance(value, Var)):
+                    attrs[name] = instantiate(value, lookup, done, as_example)
+            args = instantiate(term.args, lookup, done, as_example) if term.args else ()
+            done[key] = Expr(term.op.partition("|")[0], args, attrs)
     return done[key]
 
 
@@ -61,7 +59,7 @@ class Application:
     def __init__(self, replacement: Any, root: Value, bound: Bindings, shared: bool) -> None:
         self._graph, self._root, self._shared = root.graph, root, shared
         self._new: dict[str, Node] = {}
-        self._statics: dict[Ref, Static] = {}
+        self._statics: dict[str, list[Static]] = {}
         self._used: list[Value] = []
         if callable(replacement):
             replacement = call_with(replacement, bound)
@@ -111,18 +109,17 @@ class Application:
         return results
 
     def _stage(self, node: Node) -> None:
-        inputs = [self._static(ref) for ref in node.inputs]
-        for static, dtype in zip(inputs, ops.all_ops()[node.op].signature.input_dtypes(node.attrs)):
+        inputs = list(map(self._static, node.inputs))
+        for static, dtype in zip(inputs, ports_of(node)[0]):
             if static.dtype is not None and static.dtype != dtype:
                 raise GrappleError(
                     f"{node.op} gets {dtypes.name(static.dtype)} for {dtypes.name(dtype)}"
                 )
         self._new[node.name] = node
-        for port, static in enumerate(infer_node(node, inputs, ())):
-            self._statics[Ref(node.name, port)] = static
+        self._statics[node.name] = infer_node(node, inputs, ())
 
     def _static(self, ref: Ref) -> Static:
-        return self._statics[ref] if ref.node in self._new else self._graph.static(ref)
+        return self._statics[ref[0]][ref[1]] if ref[0] in self._new else self._graph.static(ref)
 
     def _check_result(self, result: Tensor, wanted: Static) -> None:
         if result.dtype != wanted.dtype:
@@ -191,16 +188,16 @@ class Application:
         }
 
         def final(ref: Ref) -> Ref:
-            return Ref(names.get(ref.node, ref.node), ref.port)
+            return Ref(names[ref[0]], ref[1]) if ref[0] in names else ref
 
         computed = {key for key, node in self._new.items() if node.inputs}
         for key, node in self._new.items():
             if node.inputs:
-                waits = () if any(ref.node in computed for ref in node.inputs) else controls
+                waits = controls if computed.isdisjoint(node.predecessors()) else ()
             else:
                 waits = tuple(dict.fromkeys(controls + anchor)) if key == self._in_place else anchor
-            inputs = tuple(map(final, node.inputs))
-            node = replace(node, name=names[key], inputs=inputs, controls=waits, device=root.device)
+            node.name, node.inputs = names[key], tuple(map(final, node.inputs))
+            node.controls, node.device = waits, root.device
             graph.replace(node) if key == self._in_place else graph.add(node)
         if not self._in_place:
             graph.forward(root, [final(result.ref) for result in self._results], controls)

@@ -3,6 +3,8 @@
 from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from grapple import ops
 from grapple.analysis.inference import UNKNOWN, infer_node, input_statics
 from grapple.analysis.validation import CheckedGraph, is_ref
@@ -122,7 +124,10 @@ class Rewriter(Graph):
 
     def reads_reference(self, node: Node) -> bool:
         """An old-style variable is read when its consumer runs, so that moment must not move."""
-        return any(is_ref(self.nodes[source], port) for source, port in node.inputs)
+        for source, port in node.inputs:  # noqa: SIM110 (a generator takes twice as long)
+            if is_ref(self.nodes[source], port):
+                return True
+        return False
 
     def is_commutative(self, node: Node) -> bool:
         record = ops.find(node.op)
@@ -131,15 +136,17 @@ class Rewriter(Graph):
         return record is not None and record.has(Trait.COMMUTATIVE)
 
     def static(self, ref: Ref) -> Static:
-        outputs = self._facts_of(ref.node).outputs
-        return outputs[ref.port] if ref.port < len(outputs) else UNKNOWN
+        outputs = (self._facts.get(ref[0]) or self._facts_of(ref[0])).outputs
+        return outputs[ref[1]] if ref[1] < len(outputs) else UNKNOWN
 
     def outputs(self, node: Node) -> list[Static]:
         return self._facts_of(node.name).outputs
 
     def constant(self, ref: Ref) -> Array | None:
         """The value of a Const that isn't fed."""
-        return self.static(ref).value if self.nodes[ref.node].op == "Const" else None
+        node = self.nodes[ref[0]]
+        value = node.attrs["value"] if node.op == "Const" and ref not in self.fed else None
+        return value if type(value) is np.ndarray else None
 
     def loop_depth(self, name: str) -> int:
         """How many old-style loops are around this node's outputs."""
@@ -150,22 +157,23 @@ class Rewriter(Graph):
         return self._facts_of(name).pinned
 
     def _facts_of(self, name: str) -> _Facts:
-        facts, nodes = self._facts, self.nodes
+        facts = self._facts
         if name not in facts:
-
-            def missing(other: str) -> list[str]:
-                return [n for n in forward_predecessors(nodes[other], nodes) if n not in facts]
-
-            for other in postorder([name], missing) if missing(name) else (name,):
-                facts[other] = self._derive(nodes[other])
+            for other in postorder([name], self._underived):
+                facts[other] = self._derive(self.nodes[other])
         return facts[name]
+
+    def _underived(self, name: str) -> list[str]:
+        sources = forward_predecessors(self.nodes[name], self.nodes)
+        return [source for source in sources if source not in self._facts]
 
     def _derive(self, node: Node) -> _Facts:
         facts, fed = self._facts, self.fed
         outputs = infer_node(node, input_statics(node, self.nodes, self.static), fed)
         harmless = node.op in _IDLE or (self.is_pure(node) and node.op != "EnsureShape")
         pinned = not harmless or bool(node.controls)
-        pinned = pinned or any(facts[ref.node].pinned for ref in node.inputs if ref not in fed)
+        for ref in node.inputs:
+            pinned = pinned or (ref not in fed and facts[ref[0]].pinned)
         depth = 0
         if pinned:
             sources = forward_predecessors(node, self.nodes)
@@ -179,7 +187,7 @@ class Rewriter(Graph):
         while stale:
             name = stale.pop()
             if self._facts.pop(name, None) is not None:
-                stale += self.digraph.successors(name)
+                stale += self._readers[name]
 
     # Edits that keep the dependencies
 
@@ -231,7 +239,10 @@ class Rewriter(Graph):
     def read_through(self, node: Node, among: Container[str] | None = None) -> None:
         """Makes a node read past the Identity nodes before it (those `among`), if safe."""
         nodes = self.nodes
-        if not any(nodes[ref[0]].op in _FORWARDING for ref in node.inputs) or not ops.find(node.op):
+        for ref in node.inputs:
+            if nodes[ref[0]].op in _FORWARDING and ops.find(node.op):
+                break
+        else:
             return
         inputs, controls = [], list(node.controls)
         for ref in node.inputs:

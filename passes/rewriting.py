@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,7 @@ class Rule(GraphPass):
 
     @cached_property
     def signs(self) -> list[frozenset[Any]]:
-        """A quick test. A node can match only if its `_signs` include one of each of these sets."""
+        """A quick test. A node can match only if its signs include one of each of these sets."""
         wanted: list[frozenset[Any]] = [] if self.dtypes is None else [self.dtypes]
         for operand in operands_of(self.pattern):
             operand = operand.expr if isinstance(operand, Output) else operand
@@ -61,34 +61,31 @@ class Rule(GraphPass):
                 wanted.append(frozenset(["Const"]))
         return wanted
 
+    @cached_property
+    def _index(self) -> "_Index":
+        return _Index([self])
+
     def run(self, graph: Rewriter) -> None:
-        _sweep(graph, self, {name: [self] for name in op_names(self.pattern)})
+        _sweep(graph, self, self._index)
 
     def explain(self, item: GrapplerItem, node: str) -> str:
         """Says whether the rule fires on a node of an item, and if not, why."""
-        graph = Rewriter(item)
-        if parse_ref(node).node not in graph:
+        graph, name = Rewriter(item), parse_ref(node).node
+        if name not in graph:
             raise GrappleError(f"node {node!r} is not in the graph")
-        reasons: list[str] = []
-        with np.errstate(all="ignore"):
-            fires = self.apply(graph, graph[parse_ref(node).node], reasons)
-        if fires:
-            return f"{self.name} fires on {node!r}"
+        root, reasons = _root(graph, graph[name]), list[str]()
+        if name in graph.preserved:
+            reasons.append("it is preserved, as a fetch or a feed is; put an Identity behind it")
+        elif self.dtypes is not None and root.dtype not in self.dtypes:
+            reasons.append("it is not of one of the rule's dtypes")
+        else:
+            with np.errstate(all="ignore"):
+                if self.apply(root, reasons):
+                    return f"{self.name} fires on {node!r}"
         return f"{self.name} doesn't fire on {node!r}: {'; '.join(dict.fromkeys(reasons))}"
 
-    def apply(self, graph: Rewriter, node: Node, reasons: list[str] | None = None) -> bool:
-        if node.name in graph.preserved:
-            if reasons is not None:
-                reasons.append(
-                    "it is preserved, as a fetch or a feed is; put an Identity behind it"
-                )
-            return False
-        types = ports_of(node)[1]
-        root = Value(graph, Ref(node.name), types[0] if types else None, None)
-        if self.dtypes is not None and root.dtype not in self.dtypes:
-            if reasons is not None:
-                reasons.append("it is not of one of the rule's dtypes")
-            return False
+    def apply(self, root: Value, reasons: list[str] | None = None) -> bool:
+        """`root` is of one of the rule's dtypes, and not preserved."""
         for bound in Matcher(reasons).match(self.pattern, root, {"": (), "root": root}):
             try:
                 if self.when is not None and not call_with(self.when, bound):
@@ -143,49 +140,71 @@ class RuleSet(GraphPass):
     def __init__(self, name: str, rules: Iterable[Rule]) -> None:
         self.name = name
         self.rules = list(rules)
-        self._index: dict[bool, dict[str, list[Rule]]] = {False: {}, True: {}}
-        for fast_math, index in self._index.items():
-            for member in self.rules:
-                for op_name in (
-                    op_names(member.pattern) if fast_math or not member.fast_math else ()
-                ):
-                    index.setdefault(op_name, []).append(member)
+        self._index = {
+            fast_math: _Index([r for r in self.rules if fast_math or not r.fast_math])
+            for fast_math in (False, True)
+        }
 
     def run(self, graph: Rewriter) -> None:
         _sweep(graph, self, self._index[graph.fast_math])
 
 
-def _sweep(graph: Rewriter, owner: GraphPass, index: dict[str, list[Rule]]) -> None:
-    start = len(graph.log)
+class _Index:
+    """Finds the few rules that could match a node, from its op and its `Rule.signs`."""
+
+    def __init__(self, rules: list[Rule]) -> None:
+        self.by_op: dict[str, list[Rule]] = {}
+        for member in rules:
+            for name in op_names(member.pattern):
+                self.by_op.setdefault(name, []).append(member)
+        self._numbers = {n for r in rules for signs in r.signs for n in signs if isinstance(n, int)}
+        self._fitting = lru_cache(maxsize=4096)(self._filter)
+
+    def _filter(self, op: str, *signs: Any) -> list[Rule]:
+        lacks = frozenset(signs).isdisjoint
+        return [member for member in self.by_op.get(op, ()) if not any(map(lacks, member.signs))]
+
+    def candidates(self, node: Node, nodes: Nodes) -> list[Rule]:
+        """A node's signs are its dtype, its inputs' ops, and each constant's first element."""
+        signs: dict[Any, None] = dict.fromkeys(ports_of(node)[1][:1])
+        for ref in node.inputs:
+            source = nodes[ref[0]]
+            signs[source.op] = None
+            if source.op == "Const":
+                value = source.attrs["value"]
+                if type(value) is np.ndarray and value.size and value.item(0) in self._numbers:
+                    signs[value.item(0)] = None
+        return self._fitting(node.op, *signs)
+
+
+def _sweep(graph: Rewriter, owner: GraphPass, index: _Index) -> None:
     with np.errstate(all="ignore"):  # Guards compute with whatever constants the graph has.
+        start = len(graph.log)
         for node in graph.changed_for(owner):
             # Rules leave an Identity where a node became one of its inputs.
-            if len(graph.log) > start and node.name not in graph.preserved:
+            if graph.forwarded and len(graph.log) > start and node.name not in graph.preserved:
                 graph.read_through(node, among=graph.forwarded)
-            if node.op in index:
+            if node.op in index.by_op and node.name not in graph.preserved:
                 _simplify(graph, node, index)
 
 
-def _signs(node: Node, nodes: Nodes) -> set[Any]:
-    """A node's dtype, the ops of its inputs, and the first element of each constant among them."""
-    signs: set[Any] = {*ports_of(node)[1][:1]}
-    for source in (nodes[ref[0]] for ref in node.inputs):
-        signs.add(source.op)
-        value = source.attrs["value"] if source.op == "Const" else None
-        if isinstance(value, np.ndarray) and value.size:
-            signs.add(value.item(0))
-    return signs
-
-
-def _simplify(graph: Rewriter, node: Node, index: dict[str, list[Rule]]) -> None:
+def _simplify(graph: Rewriter, node: Node, index: _Index) -> None:
     nodes = graph.nodes
     for _ in range(_MAX_REPEATS):
-        lacks = _signs(node, nodes).isdisjoint
-        for candidate in index.get(node.op, ()):
-            if not any(map(lacks, candidate.signs)) and candidate.apply(graph, node):
+        candidates = index.candidates(node, nodes)
+        if not candidates:
+            return
+        root = _root(graph, node)
+        for candidate in candidates:
+            if candidate.apply(root):
                 break
         else:
             return
         if node.name not in nodes:
             return
         node = nodes[node.name]
+
+
+def _root(graph: Rewriter, node: Node) -> Value:
+    types = ports_of(node)[1]
+    return Value(graph, Ref(node.name), types[0] if types else None, None)

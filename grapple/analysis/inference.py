@@ -31,19 +31,20 @@ def infer_node(node: Node, inputs: list[Static], fed: Container[Ref]) -> list[St
                 shapes = None  # The node can't run. That is for a run to report.
         if shapes is None or len(shapes) != len(types):
             shapes = [None] * len(types)
-        outputs = [Static(dtype, shape) for dtype, shape in zip(types, shapes)]
+        outputs = list(map(Static, types, shapes))
     if node.op == "PlaceholderWithDefault" and (node.name, 0) not in fed:
         # Only a feed is checked against the declared shape. The default is passed on as it is.
         return [Static(outputs[0].dtype, generalize(outputs[0].shape, inputs[0].shape))]
-    if node.op in _DECLARED:
-        return outputs
-    # Any other tensor can be fed a value of any shape.
-    return [Static(s.dtype) if (node.name, i) in fed else s for i, s in enumerate(outputs)]
+    for port in range(len(outputs)):
+        # Any other tensor can be fed a value of any shape.
+        if (node.name, port) in fed and node.op not in _DECLARED:
+            outputs[port] = Static(outputs[port].dtype)
+    return outputs
 
 
 def input_statics(node: Node, nodes: Nodes, lookup: Callable[[Ref], Static]) -> list[Static]:
     if node.op not in MERGES:
-        return [lookup(ref) for ref in node.inputs]
+        return list(map(lookup, node.inputs))
     # A loop may change a shape from one iteration to the next.
     return [UNKNOWN if nodes[r.node].op in NEXT_ITERATIONS else lookup(r) for r in node.inputs]
 

@@ -1,16 +1,18 @@
 """Expressions, and how they become nodes. Test graphs, patterns and replacements are all these."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from grapple import ops
-from grapple.errors import GrappleError
+from grapple.errors import GrappleError, InvalidGraphError
 from grapple.model import dtypes, tensors
 from grapple.model.attrs import Attrs, Function
 from grapple.model.dtypes import Array, DType
 from grapple.model.nodes import Node, Ref
 from grapple.model.order import postorder
+from grapple.ops.forms import form_of
+from grapple.ops.signature import Argument
 
 
 def _operator(name: str, swapped: bool = False) -> Callable[..., "Expr"]:
@@ -98,16 +100,13 @@ class Definition(Function):
 
 
 def operands_of(expr: Expr) -> list[Any]:
-    return [x for arg in expr.args for x in (arg if _is_list(arg) else (arg,))]
-
-
-def _is_list(arg: Any) -> bool:
-    return isinstance(arg, list | tuple) and any(isinstance(x, Operand) for x in arg)
-
-
-def _nodes_among(operands: Iterable[Any]) -> list[Expr]:
-    found = [x.expr if isinstance(x, Output) else x for x in operands]
-    return [x for x in found if isinstance(x, Expr)]
+    operands: list[Any] = []
+    for arg in expr.args:
+        if isinstance(arg, (list, tuple)) and any(isinstance(x, Operand) for x in arg):
+            operands += arg
+        else:
+            operands.append(arg)
+    return operands
 
 
 class Emitter:
@@ -119,16 +118,23 @@ class Emitter:
         self.types: dict[Expr, list[DType]] = {}
 
     def emit(self, operand: Any) -> Tensor:
-        def pending(expr: Expr) -> list[Expr]:
-            inputs = _nodes_among([*operands_of(expr), *expr.controls])
-            return [other for other in inputs if other not in self.nodes]
-
         if not isinstance(operand, Operand):
             operand = constant(operand)
-        for expr in postorder(_nodes_among([operand]), pending):
+        for expr in postorder(self._pending([operand]), self._pending_inputs):
             if expr not in self.nodes:
                 self._emit(expr)
         return self._tensor(operand)
+
+    def _pending_inputs(self, expr: Expr) -> list[Expr]:
+        return self._pending([*operands_of(expr), *expr.controls])
+
+    def _pending(self, operands: list[Any]) -> list[Expr]:
+        pending = []
+        for operand in operands:
+            expr = operand.expr if isinstance(operand, Output) else operand
+            if isinstance(expr, Expr) and expr not in self.nodes:
+                pending.append(expr)
+        return pending
 
     def _tensor(self, operand: Operand) -> Tensor:
         if isinstance(operand, Tensor):
@@ -150,52 +156,64 @@ class Emitter:
         if len(expr.args) != len(signature.inputs):
             wanted = ", ".join(argument.name for argument in signature.inputs)
             raise GrappleError(f"{expr.op} takes ({wanted}), but got {len(expr.args)} arguments")
-        groups = [list(x) if a.is_list else [x] for a, x in zip(signature.inputs, expr.args)]
-        # A plain number takes the dtype of the operands that it must agree with.
-        known = {k: dtypes.as_dtype(v) for k, v in expr.attrs.items() if _is_type(record, k)}
-        for argument, group in zip(signature.inputs, groups):
-            for x in group:
-                if isinstance(x, Operand) and _is_type(record, argument.type_attr):
-                    known.setdefault(argument.type_attr, self._tensor(x).dtype)
-        inputs = [
-            [self._input(x, a.dtype if a.dtype is not None else known.get(a.type_attr)) for x in g]
-            for a, g in zip(signature.inputs, groups)
-        ]
-        grouped = [group if a.is_list else group[0] for a, group in zip(signature.inputs, inputs)]
-        attrs = signature.deduce(grouped, expr.attrs)
-        if "Tout" in signature.attrs and "Tout" not in attrs:
-            self._deduce_results(attrs)
-        try:
-            signature.check(attrs)
-        except GrappleError as error:
-            raise type(error)(f"{expr.op}: {error}") from None
-        refs = tuple([x.ref for group in inputs for x in group])
-        controls = tuple(dict.fromkeys(self._tensor(x).ref.node for x in expr.controls))
-        name = self._name(expr)
-        if expr.op == "VarHandleOp" and "shared_name" not in expr.attrs:
-            attrs["shared_name"] = name  # Without one, all of them would be the same variable.
-        node = self.nodes[expr] = Node(name, expr.op, refs, attrs, controls, expr.device)
-        self.types[expr] = signature.output_dtypes(attrs)
+        inputs, refs = self._inputs(record, expr), list[Ref]()
+        for x in inputs:
+            refs += [element.ref for element in x] if type(x) is list else (x.ref,)
+        given, name = expr.attrs, self._name(expr)
+        if "Tout" in signature.attrs and "Tout" not in given:
+            given = given | _result_types(given)
+        if expr.op == "VarHandleOp":  # Without a name, all of them would be the same variable.
+            given = {"shared_name": name} | given
+        form = form_of(record, inputs, given)
+        if form.problem:
+            raise InvalidGraphError(f"{expr.op}: {form.problem}")
+        node = Node(
+            name, expr.op, tuple(refs), form.attrs.copy(), (), expr.device, None, form.ports
+        )
+        if expr.controls:
+            node.controls = tuple(dict.fromkeys(self._tensor(x).ref.node for x in expr.controls))
+        self.nodes[expr], self.types[expr] = node, form.ports[1]
         self._add(node)
 
-    def _input(self, x: Any, dtype: DType | None) -> Tensor:
-        return self._tensor(x) if isinstance(x, Operand) else self.emit(constant(x, dtype))
+    def _inputs(self, record: ops.Op, expr: Expr) -> list[Any]:
+        """A tensor, or a list of them, for each argument."""
+        inputs: list[Any] = []
+        for argument, arg in zip(record.signature.inputs, expr.args):
+            group = []
+            for x in arg if argument.is_list else (arg,):
+                if isinstance(x, Operand):
+                    group.append(self._tensor(x))
+                else:
+                    group.append(self.emit(constant(x, self._dtype_for(record, expr, argument))))
+            inputs.append(group if argument.is_list else group[0])
+        return inputs
 
-    def _deduce_results(self, attrs: Attrs) -> None:
-        for value in list(attrs.values()):
-            function = value[0] if isinstance(value, tuple) and value else value
-            if isinstance(function, Definition):
-                inner = Emitter(lambda expr: "", lambda node: None)
-                attrs["Tout"] = tuple(inner.emit(result).dtype for result in function.results)
+    def _dtype_for(self, record: ops.Op, expr: Expr, argument: Argument) -> Any:
+        """A plain number takes the dtype of the operands that it must agree with."""
+        key = argument.type_attr
+        if not key or record.signature.attrs[key].kind != "type":
+            return argument.dtype
+        if key in expr.attrs:
+            return expr.attrs[key]
+        for other, arg in zip(record.signature.inputs, expr.args):
+            for x in (arg if other.is_list else (arg,)) if other.type_attr == key else ():
+                if isinstance(x, Operand):
+                    return self._tensor(x).dtype
+        return None
 
 
-def _is_type(record: ops.Op, key: str) -> bool:
-    return key in record.signature.attrs and record.signature.attrs[key].kind == "type"
+def _result_types(attrs: Attrs) -> Attrs:
+    for value in attrs.values():
+        function = value[0] if isinstance(value, list | tuple) and value else value
+        if isinstance(function, Definition):
+            inner = Emitter(lambda expr: "", lambda node: None)
+            return {"Tout": tuple(inner.emit(result).dtype for result in function.results)}
+    return {}
 
 
-def constant(value: Any, dtype: Any = None) -> Expr:
+def constant(value: Any, dtype: Any = None, name: str = "") -> Expr:
     try:
         array = tensors.as_tensor(value, None if dtype is None else dtypes.as_dtype(dtype))
     except ValueError as error:
         raise GrappleError(f"can't make a constant of {value!r}: {error}") from None
-    return Expr("Const", attrs={"value": array, "dtype": array.dtype})
+    return Expr("Const", (), {"value": array, "dtype": array.dtype}, name)

@@ -1,19 +1,17 @@
 """Checks names, ports, arity, attrs, dtypes and cycles. Every error names its node."""
 
-import re
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
 
 from grapple import ops
-from grapple.analysis.functions import Library, complete, functions_of
+from grapple.analysis.decoding import checked_ports, decode, recall
+from grapple.analysis.functions import Library, functions_of
 from grapple.errors import (
     FeedError,
     GrappleError,
     InvalidGraphError,
-    InvalidNameError,
     UnsupportedError,
 )
 from grapple.model import dtypes, tensors
@@ -24,50 +22,20 @@ from grapple.model.item import GrapplerItem
 from grapple.model.nodes import (
     Node,
     Nodes,
-    Ports,
     Ref,
     as_graph_def,
-    decode_node,
     decode_nodes,
     parse_ref,
 )
 from grapple.model.order import PLACEHOLDERS, topological
 from grapple.ops import Trait
 from grapple.ops.record import REGISTRY
-from grapple.protos import GraphDef, NodeDef
+from grapple.protos import GraphDef
 
 # Each node's output dtypes, or None for a node of an op that we don't know.
 OutputTypes: TypeAlias = dict[str, list[DType] | None]
 
-_NAME = re.compile(r"[A-Za-z0-9._][A-Za-z0-9_./>-]*")
-
-
-# A fuzzer decodes each node of a small graph three times: for the pass, and for both sides of the
-# verdict. So small nodes are remembered by their bytes.
-_MAX_RECALLED, _MAX_RECALLED_BYTES = 500, 4096
-_recent: dict[bytes, Node] = {}
-
-
-def _decode(proto: NodeDef) -> Node:
-    return complete(decode_node(proto))
-
-
-def _recall(proto: NodeDef) -> Node:
-    if proto.op == "Const" and proto.ByteSize() > _MAX_RECALLED_BYTES:
-        return _decode(proto)
-    key = proto.SerializeToString()
-    model = _recent.get(key)
-    if model is None:
-        model = _decode(proto)
-        model.source = None
-        with suppress(GrappleError):  # `check_nodes` reports it.
-            model.ports = _ports(model)
-        if len(_recent) > 4 * _MAX_RECALLED:
-            _recent.clear()
-        if model.ports is not None:
-            _recent[key] = model
-    name, op, inputs, controls = model.name, model.op, model.inputs, model.controls
-    return Node(name, op, inputs, model.attrs, controls, model.device, proto, model.ports)
+_SMALL = 500  # nodes
 
 
 class CheckedGraph:
@@ -77,7 +45,7 @@ class CheckedGraph:
         self.library = Library(graph.library)
         size = len(graph.node)
         with bulk(size):
-            self.nodes = decode_nodes(graph, _recall if size <= _MAX_RECALLED else _decode)
+            self.nodes = decode_nodes(graph, recall if size <= _SMALL else decode)
             self.types = check_nodes(self.nodes, self.library)
 
     def node(self, name: str, role: str) -> Node:
@@ -164,29 +132,13 @@ def check_wiring(nodes: Nodes) -> None:
         topological(nodes)
 
 
-def _ports(node: Node) -> Ports | None:
-    """Checks all that concerns a node alone. Gives its dtypes, or None if its op is unknown."""
-    if not _NAME.fullmatch(node.name):
-        raise InvalidNameError("a name may hold only letters, digits and _ . / > -")
-    if not node.op:
-        raise InvalidGraphError("it has no op")
-    record = ops.find(node.op)
-    if record is None or is_up_to_the_cpu(node, record):
-        return None
-    signature, attrs = record.signature, node.attrs
-    signature.check(attrs)
-    if node.op == "Const":
-        _check_constant(node)
-    return signature.input_dtypes(attrs), signature.output_dtypes(attrs)
-
-
 def check_nodes(nodes: Nodes, library: Library) -> OutputTypes:
     check_wiring(nodes)
     types: OutputTypes = {}
     node = None
     try:
         for name, node in nodes.items():
-            node.ports = node.ports or _ports(node)
+            node.ports = node.ports or checked_ports(node)
             types[name] = node.ports[1] if node.ports else None
         registry = ops.all_ops()
         for node in nodes.values():
@@ -199,16 +151,6 @@ def check_nodes(nodes: Nodes, library: Library) -> OutputTypes:
     except GrappleError as error:
         raise type(error)(f"{node}: {error}") from None
     return types
-
-
-def is_up_to_the_cpu(node: Node, record: ops.Op) -> bool:
-    """Some CPUs have 16-bit kernels for Grappler's fused ops. Such a node counts as unknown."""
-    if node.op[0] != "_" or not any(node.attrs.get("T") is half for half in dtypes.HALVES):
-        return False
-    return (
-        "T" in record.signature.attrs
-        and record.signature.attrs["T"].problem(node.attrs["T"]) is not None
-    )
 
 
 def _check_inputs(node: Node, expected: list[DType], types: OutputTypes) -> None:
@@ -244,14 +186,6 @@ def is_ref(node: Node, port: int) -> bool:
     if record is None or not record.signature.ref_outputs:
         return False
     return record.signature.output_is_ref(node.attrs)[port]
-
-
-def _check_constant(node: Node) -> None:
-    value, dtype = node.attrs["value"], node.attrs["dtype"]
-    if isinstance(value, np.ndarray) and value.dtype != dtype:
-        raise InvalidGraphError(
-            f"its value is {dtypes.name(value.dtype)}, but its dtype is {dtypes.name(dtype)}"
-        )
 
 
 def _check_call(node: Node, library: Library) -> None:

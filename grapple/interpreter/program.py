@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from grapple import ops
+from grapple.analysis.decoding import is_up_to_the_cpu
 from grapple.analysis.functions import Body, unknown_op
-from grapple.analysis.validation import CheckedGraph, OutputTypes, check_nodes, is_up_to_the_cpu
+from grapple.analysis.validation import CheckedGraph, OutputTypes, check_nodes
 from grapple.errors import GrappleError, InvalidGraphError
 from grapple.interpreter.plan import Plan, Planner
 from grapple.model.attrs import Function

@@ -4,7 +4,7 @@ An attr is an int, float, bool, str, dtype, array, `ShapeAttr`, `Function`, or a
 those. A value that grapple can't read stays an `AttrValue`.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -103,7 +103,7 @@ def encode_attr(value: Any, proto: AttrValue) -> None:
 
 def attr_key(value: Any) -> Any:
     """A hashable value that is equal for attrs that mean the same. It tells -0.0 from 0.0."""
-    if isinstance(value, np.dtype):
+    if type(value) in (int, bool, str) or isinstance(value, np.dtype):
         return value
     if isinstance(value, np.ndarray):
         return tensors.fingerprint(value)
@@ -118,8 +118,8 @@ def attr_key(value: Any) -> Any:
     return value
 
 
-def attrs_key(attrs: Attrs) -> frozenset[tuple[str, Any]]:
-    return frozenset([(key, attr_key(value)) for key, value in attrs.items()])
+def attrs_key(attrs: Attrs, without: Container[str] = ()) -> frozenset[tuple[str, Any]]:
+    return frozenset([(key, attr_key(value)) for key, value in attrs.items() if key not in without])
 
 
 def format_attr(value: Any) -> str:

@@ -90,6 +90,8 @@ _BY_NAME = {name(dtype): dtype for dtype in NUMBER_OF}
 
 def as_dtype(spec: Any) -> DType:
     """The dtype that a name, a NumPy type or a dtype stands for."""
+    if isinstance(spec, np.dtype) and spec in _DATA:
+        return spec
     if isinstance(spec, str):
         dtype = _BY_NAME.get(spec)
     else:

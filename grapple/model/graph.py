@@ -34,6 +34,8 @@ class Graph:
         self.digraph.add_edges_from(
             [(source, name) for name, node in nodes.items() for source in node.predecessors()]
         )
+        # NetworkX's own table of each node's consumers. Its views of that cost more than an edit.
+        self._readers: dict[str, dict[str, object]] = self.digraph._succ  # type: ignore[attr-defined]
         self._suspects: list[str] = []
         self._suffixes: dict[str, int] = {}
         # The names that edits have involved, in order, so that a pass can revisit only those.
@@ -57,13 +59,13 @@ class Graph:
 
     def consumers(self, name: str) -> list[Node]:
         """The nodes that have this one as a data or control input."""
-        return [self.nodes[other] for other in self.digraph.successors(name)]
+        return [self.nodes[other] for other in self._readers[name]]
 
     def is_fed(self, name: str) -> bool:
         return name in self.preserved and any(ref.node == name for ref in self.fed)
 
     def fan_out(self, name: str) -> int:
-        return len(self.digraph.succ[name])
+        return len(self._readers[name])
 
     def used_ports(self, name: str) -> set[int]:
         return {port for node in self.consumers(name) for n, port in node.inputs if n == name}
@@ -79,11 +81,12 @@ class Graph:
     def add(self, node: Node) -> Node:
         if node.name in self.nodes:
             raise InvalidGraphError(f"there already is a node named {node.name!r}")
-        self._check_inputs(node, node.predecessors())
+        sources = node.predecessors()
+        self._check_inputs(node, sources)
         self.nodes[node.name] = node
         self.digraph.add_node(node.name)
         self._rank = {}
-        self._relink(node.name, [], node.predecessors())
+        self._relink(node.name, [], sources)
         self._suspects.append(node.name)
         return node
 
@@ -94,9 +97,10 @@ class Graph:
         """
         if not even_if_fetched or self.is_fed(node.name):
             self._check_free(node.name)
-        self._check_inputs(node, node.predecessors())
+        sources = node.predecessors()
+        self._check_inputs(node, sources)
         old, self.nodes[node.name] = self.nodes[node.name], node
-        self._relink(node.name, old.predecessors(), node.predecessors())
+        self._relink(node.name, old.predecessors(), sources)
         return node
 
     def rewire(
@@ -105,7 +109,7 @@ class Graph:
         """Changes a node's data inputs, its control inputs, or both."""
         new_inputs = node.inputs if inputs is None else tuple(inputs)
         new_controls = node.controls if controls is None else tuple(dict.fromkeys(controls))
-        old, new = node.predecessors(), [*(ref.node for ref in new_inputs), *new_controls]
+        old, new = node.predecessors(), [*[ref[0] for ref in new_inputs], *new_controls]
         self._check_inputs(node, new)
         node.inputs, node.controls = new_inputs, new_controls
         self._relink(node.name, old, new)
@@ -115,22 +119,25 @@ class Graph:
         doomed = dict.fromkeys(names)
         for name in doomed:
             self._check_free(name)
-            for other in self.digraph.successors(name):
+            for other in self._readers[name]:
                 if other not in doomed:
                     raise InvalidGraphError(f"can't remove {name!r}, which {other!r} reads")
         for name in doomed:
-            sources = self.nodes.pop(name).predecessors()
-            self._suspects += sources
-            self.touched += sources
-            self._edited(name)
-        self.digraph.remove_nodes_from(doomed)
+            self._drop(name)
 
     def collect(self) -> None:
         """Removes the nodes that the edits so far have left without a consumer."""
         while self._suspects:
             name = self._suspects.pop()
-            if name in self.nodes and name not in self.preserved and not self.fan_out(name):
-                self.remove([name])
+            if name in self.nodes and name not in self.preserved and not self._readers[name]:
+                self._drop(name)
+
+    def _drop(self, name: str) -> None:
+        sources = self.nodes.pop(name).predecessors()
+        self._suspects += sources
+        self.touched += sources
+        self._edited(name)
+        self.digraph.remove_node(name)
 
     def _check_free(self, name: str) -> None:
         if name in self.preserved:
@@ -142,17 +149,19 @@ class Graph:
                 raise InvalidGraphError(f"{node}: its input {source!r} is not in the graph")
 
     def _relink(self, name: str, old: list[str], new: list[str]) -> None:
-        kept, had = set(new), dict.fromkeys(old)
-        for source in had:
-            if source not in kept:
+        kept, readers, touched = set(new), self._readers, self.touched
+        touched.append(name)
+        for source in old:
+            if source not in kept and name in readers[source]:
                 self.digraph.remove_edge(source, name)
                 self._suspects.append(source)
+                touched.append(source)
         for source in new:
-            if source not in had:
+            if name not in readers[source]:
                 self.digraph.add_edge(source, name)
+                touched.append(source)
                 if self._rank and self._rank[source] > self._rank[name]:
                     self._rank = {}
-        self.touched += [name, *kept.symmetric_difference(had)]
         self._edited(name)
 
     def _edited(self, name: str) -> None:

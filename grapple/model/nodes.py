@@ -82,7 +82,8 @@ Nodes: TypeAlias = dict[str, Node]
 Ports: TypeAlias = tuple[list[DType], list[DType]]
 
 
-def decode_node(proto: NodeDef) -> Node:
+def decode_node(proto: NodeDef, attrs: Attrs | None = None) -> Node:
+    """`attrs` are its attrs, if the caller has them already."""
     inputs: list[Ref] = []
     controls: list[str] = []
     try:
@@ -93,7 +94,8 @@ def decode_node(proto: NodeDef) -> Node:
                 raise InvalidGraphError(f"data input {name!r} comes after a control input")
             else:
                 inputs.append(parse_ref(name))
-        attrs = decode_attrs(proto.attr)
+        if attrs is None:
+            attrs = decode_attrs(proto.attr)
     except GrappleError as error:
         raise type(error)(f"node {proto.name!r} ({proto.op}): {error}") from None
     return Node(proto.name, proto.op, tuple(inputs), attrs, tuple(controls), proto.device, proto)

@@ -30,6 +30,7 @@ _LISTS: dict[DType, tuple[str, DType]] = {
     dtypes.string: ("string_val", dtypes.string),
 }
 _INT_LIST = ("int_val", dtypes.int32)
+_NUMBERS = frozenset(dtypes.NUMBERS)
 _MAX_LISTED = 16  # Up to here a tensor is written as numbers that a person can read.
 _MAX_EXPANDED = 4096  # Past here a tensor of one repeated value stays a view of that value.
 
@@ -152,8 +153,10 @@ def as_tensor(value: Any, dtype: DType | None = None) -> Array:
 
     Raises ValueError if the value can't be held in `dtype` without changing its meaning.
     """
-    typed = isinstance(value, np.ndarray | np.generic)
+    typed = isinstance(value, (np.ndarray, np.generic))
     array = np.asarray(value)
+    if typed and (dtype is None or dtype is array.dtype) and array.dtype in _NUMBERS:
+        return array
     if array.dtype.kind in "SUO":
         if dtype is not None and dtype != dtypes.string:
             raise ValueError(f"expected {dtypes.name(dtype)} values, not strings or objects")
