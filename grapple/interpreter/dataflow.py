@@ -9,7 +9,6 @@ import numpy as np
 
 from grapple.errors import RunError
 from grapple.interpreter.plan import Plan, Step
-from grapple.ops import Trait
 from grapple.ops.queues import Queue, Waiting
 
 if TYPE_CHECKING:
@@ -69,7 +68,7 @@ class Dataflow:
 
     def _launch(self, position: int) -> None:
         unit, run = self._plan.units[position], self._run
-        if isinstance(unit, Step) and unit.op.has(Trait.BLOCKS):
+        if isinstance(unit, Step) and unit.op.blocks:
             if parked := run.run_unit(unit, self._slots, may_park=True):
                 self._parked[position] = parked
                 return

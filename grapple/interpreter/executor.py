@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor, wait
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,6 +24,8 @@ from grapple.ops.queues import Queue, Waiting
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_WRITES = Trait.WRITES
 
 
 @dataclass(frozen=True)
@@ -47,13 +50,13 @@ class Run:
         self.scope = scope or Scope()
 
     def execute(self, plan: Plan, feeds: Sequence[Any]) -> list[Any]:
-        slots = plan.slots.copy()
+        slots = (self.state.slots.get(plan) or self._first_slots(plan)).copy()
         slots[: len(feeds)] = feeds
         if self.pools.inter_op and not self.scope.depth:
             Dataflow(self, plan, slots).run()
         else:
             self._run_units(plan.units, slots, plan)
-        results = [slots[slot] for slot in plan.fetches]
+        results = list(map(slots.__getitem__, plan.fetches))
         if True in plan.fetch_is_ref:
             with self.state.lock:
                 try:
@@ -61,6 +64,13 @@ class Run:
                 except ValueError as error:
                     raise RunError(str(error)) from None
         return results
+
+    def _first_slots(self, plan: Plan) -> list[Any]:
+        slots = plan.slots.copy()
+        for step in plan.handles:
+            self.run_unit(step, slots)
+        self.state.slots[plan] = slots
+        return slots
 
     def count_step(self) -> None:
         root, state = self.scope.root, self.state
@@ -105,7 +115,7 @@ class Run:
         if unit.guarded and not is_live(unit, inputs, slots):
             return None
         result = self.start(unit, inputs)
-        if unit.op.has(Trait.BLOCKS):
+        if unit.op.blocks:
             waiting = result
             try:
                 while True:
@@ -136,12 +146,14 @@ class Run:
                         Read(old, new) if old is not new else old
                         for old, new in zip(inputs, arguments)
                     ]
-            extra = {"ctx": _Context(self, step)} if op.wants_context else {}
-            if not op.has(Trait.STATEFUL) or op.has(Trait.CALLS):
-                return step.kernel(*arguments, **extra)
+            kernel = step.kernel
+            if op.wants_context:
+                kernel = partial(kernel, ctx=_Context(self, step))
+            if not op.touches_state:
+                return kernel(*arguments)
             with state.lock:
-                result = step.kernel(*arguments, **extra)
-                if op.has(Trait.WRITES) and not op.has(Trait.BLOCKS):
+                result = kernel(*arguments)
+                if op.has(_WRITES) and not op.blocks:
                     state.notify()
                 return result
         except Exception as error:
@@ -170,10 +182,7 @@ class Run:
         values = step.op.signature.flatten(result)
         if len(values) != len(step.dtypes):
             raise RunError(f"{step.node} gave {len(values)} outputs, not {len(step.dtypes)}")
-        outputs: Sequence[Any] = [
-            value if type(value) is np.ndarray and value.dtype == t else _checked(step, value, t)
-            for value, t in zip(values, step.dtypes)
-        ]
+        outputs: Sequence[Any] = list(map(partial(_checked, step), values, step.dtypes))
         if self.state.observer is not None:
             outputs = self.state.observer(self.scope, step, inputs, outputs)
         for slot, value in zip(step.outputs, outputs):
@@ -225,7 +234,7 @@ def _checked(step: Step, value: Any, dtype: dtypes.DType) -> Any:
     if value is DEAD or isinstance(value, Handle):
         return value
     array = np.asarray(value, object if isinstance(value, bytes) else None)
-    if array.dtype != dtype:
+    if array.dtype is not dtype and array.dtype != dtype:
         raise RunError(f"{step.node} gave {dtypes.name(array.dtype)}, not {dtypes.name(dtype)}")
     return array
 

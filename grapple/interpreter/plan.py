@@ -26,6 +26,7 @@ from grapple.model.order import (
     MERGES,
     NEXT_ITERATIONS,
     PLACEHOLDERS,
+    VARIABLES,
     CycleError,
     postorder,
     reachable,
@@ -34,6 +35,7 @@ from grapple.ops import Op, Trait
 
 _FRAMING = ENTERS | EXITS | NEXT_ITERATIONS
 _PASSING = frozenset({"Enter", "Exit", "NextIteration", "LoopCond"})
+_FLOW = Trait.FLOW
 _LATE = Trait.WRITES | Trait.CALLS
 _SPECIAL = Trait.STATEFUL | Trait.CALLS | Trait.FLOW
 
@@ -74,9 +76,10 @@ class Loop:
 Unit: TypeAlias = Step | Loop
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Plan:
     units: list[Unit]
+    handles: list[Step]  # They give a variable, the same in each run of a Session, so run once.
     slots: list[Any]  # as a run starts: the feeds go first, and constants are in place
     fetches: list[int]
     fetch_is_ref: list[bool]
@@ -106,17 +109,19 @@ class Planner:
         # A control edge from a fed Placeholder is met by the feed. Any other fed node still runs.
         self._met = {ref.node for ref in feeds if nodes[ref.node].op.startswith("Placeholder")}
         self._slots: list[Any] = [None] * len(feeds)
+        self._handles: list[Step] = []
+        self._merges = False  # whether the walk has met one
 
     def plan(self, fetches: Sequence[Ref], targets: Sequence[str]) -> Plan:
         roots = [ref.node for ref in fetches if ref not in self._fed]
         roots += [name for name in targets if name not in self._met]
         order = postorder(roots, self._forward_needs)
-        if any(self._nodes[name].op in MERGES for name in order):
+        if self._merges:
             order = postorder(reachable(roots, self._needs), self._forward_needs)
-        resolved = [self._resolve(self._nodes[name]) for name in order]
+        resolved = list(map(self._resolve, map(self._nodes.__getitem__, order)))
         steps: dict[str, Step] = {}
         for node, op in resolved:
-            if op.has(Trait.FLOW) or (
+            if op.has(_FLOW) or (
                 self._guarded and not self._guarded.isdisjoint(self._needs(node.name))
             ):
                 self._guarded.add(node.name)
@@ -143,6 +148,7 @@ class Planner:
 
         return Plan(
             units,
+            self._handles,
             self._slots,
             fetch_slots,
             [ref not in self._fed and is_ref(self._nodes[ref.node], ref.port) for ref in fetches],
@@ -150,8 +156,10 @@ class Planner:
         )
 
     def _needs(self, name: str) -> list[str]:
-        node, fed = self._nodes[name], self._fed
-        names = [ref[0] for ref in node.inputs if ref not in fed]
+        node, names = self._nodes[name], []
+        for ref in node.inputs:
+            if ref not in self._fed:
+                names.append(ref[0])
         if node.controls:
             names += [control for control in node.controls if control not in self._met]
         return names
@@ -159,6 +167,7 @@ class Planner:
     def _forward_needs(self, name: str) -> list[str]:
         names = self._needs(name)
         if self._nodes[name].op in MERGES:
+            self._merges = True
             return [other for other in names if self._nodes[other].op not in NEXT_ITERATIONS]
         return names
 
@@ -169,7 +178,8 @@ class Planner:
     def _slot_of(self, key: tuple[str, int]) -> int:
         slot = self._slot.get(key)
         if slot is None:
-            slot = self._slot[key] = self._new_slot()
+            slot = self._slot[key] = len(self._slots)
+            self._slots.append(None)
         return slot
 
     def _step(self, node: Node, op: Op) -> Step | None:
@@ -190,16 +200,18 @@ class Planner:
                 return None
         elif node.op in PLACEHOLDERS:
             raise FeedError(f"{node} needs a feed; give one with --feed FILE.npz")
-        outputs = [
-            self._new_slot() if (name, port) in self._fed else slot_of((name, port))
-            for port in range(len(types))
-        ]
+        outputs = []
+        for port in range(len(types)):
+            outputs.append(self._new_slot() if (name, port) in self._fed else slot_of((name, port)))
         inputs = list(map(slot_of, node.inputs))
         kernel = op.flat(op.kernel, node.attrs)
         plain = signature.one_output and not (op.wants_context or op.has(_SPECIAL))
         step = Step(node, op, kernel, inputs, outputs, types, plain, _gatherer(inputs))
         if signature.ref_outputs:
             self._referring.add(name)
+        if node.op in VARIABLES and not node.controls:
+            self._handles.append(step)
+            return None
         if self._referring and not self._referring.isdisjoint(node.predecessors()):
             takes_ref = signature.input_is_ref(node.attrs)
             step.plain = False
@@ -314,5 +326,8 @@ def _gatherer(slots: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
 def _plan_frees(units: list[Unit], kept: set[int]) -> None:
     """Has each slot emptied by the last unit that touches it."""
     for unit in reversed(units):
-        unit.frees = [slot for slot in (*unit.inputs, *unit.outputs) if slot not in kept]
-        kept.update(unit.frees)
+        unit.frees = frees = []
+        for slot in unit.inputs + unit.outputs:
+            if slot not in kept:
+                kept.add(slot)
+                frees.append(slot)

@@ -56,6 +56,7 @@ class Request:
         nodes = [program.node(parse_ref(name).node, "op").name for name in to_run]
         self.plan: Plan = program.plan(self.feeds, self._fetches, nodes, writes_first)
 
+    @np.errstate(all="ignore")
     def run(self, state: State, values: Iterable[Any], pools: Pools) -> list[Any]:
         """One result per fetch: None for an op without outputs. Arrays may be shared."""
         feeds = list(values)
@@ -68,8 +69,7 @@ class Request:
                     self._accepted[position] = kind
         state.begin_run()
         try:
-            with np.errstate(all="ignore"):
-                results = Run(self.program, state, pools).execute(self.plan, feeds)
+            results = Run(self.program, state, pools).execute(self.plan, feeds)
         except (CancelledError, OutOfRangeError):
             # This run withdrew an enqueue or gave elements back, which another may be waiting on.
             with state.lock:
@@ -145,13 +145,15 @@ class Session:
         `targets` are ops to run without fetching their outputs.
         """
         feed = {} if feed_dict is None else feed_dict
-        if not isinstance(feed, Mapping):
+        if not isinstance(feed, (dict, Mapping)):
             raise FeedError(f"the feeds must be a dict by tensor name, not {type(feed).__name__}")
-        key = tuple(feed), tuple(_flatten(fetches)), tuple(_flatten(targets))
+        key = tuple(feed), _flatten(fetches), _flatten(targets)
         request = self._requests.get(key)
         if request is None:
             request = self._requests[key] = Request(self._program, map(_name, feed), *key[1:])
         results = self._run(request, feed.values(), inter_op_executor, intra_op_executor)
+        if type(fetches) is list and fetches == list(key[1]):
+            return results
         return _unflatten(fetches, iter(results).__next__)
 
     def _run(
@@ -166,7 +168,8 @@ class Session:
             workers = max(pools.intra_op_workers, 2 if intra_op else 1)
             pools = Pools(inter_op or pools.inter_op, intra_op or pools.intra_op, workers)
         # Copies, because a result can be a view of a constant, a variable or a feed.
-        return [v if v is None else v.copy() for v in request.run(self._state, values, pools)]
+        results = request.run(self._state, values, pools)
+        return results and [value if value is None else value.copy() for value in results]
 
     def make_callable(
         self, feeds: Sequence[str] = (), fetches: Sequence[str] = (), targets: Sequence[str] = ()
@@ -236,11 +239,13 @@ def _name(value: object) -> str:
     return value
 
 
-def _flatten(fetches: Any) -> list[str]:
+def _flatten(fetches: Any) -> tuple[str, ...]:
     if not isinstance(fetches, (list, tuple, dict)):
-        return [_name(fetches)]
-    parts = fetches.values() if isinstance(fetches, dict) else fetches
-    return [name for part in parts for name in _flatten(part)]
+        return (_name(fetches),)
+    names: list[str] = []
+    for part in fetches.values() if isinstance(fetches, dict) else fetches:
+        names += (part,) if type(part) is str else _flatten(part)
+    return tuple(names)
 
 
 def _unflatten(fetches: Any, take: Callable[[], Any]) -> Any:

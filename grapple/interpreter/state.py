@@ -3,11 +3,12 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from grapple import limits
 from grapple.errors import CancelledError, RunError
-from grapple.interpreter.plan import Step
+from grapple.interpreter.plan import Plan, Step
 from grapple.ops.context import Variable
 from grapple.ops.queues import Queue
 
@@ -46,6 +47,7 @@ class State:
         self.lock = threading.RLock()
         self.shared: dict[str, Any] = {}
         self.private: dict[tuple[str, str], Any] = {}
+        self.slots: dict[Plan, list[Any]] = {}  # those of each plan, with its handles in place
         self.observer = observer
         self.writes_first = False
         self.loop_limit = limits.MAX_LOOP_STEPS
@@ -55,9 +57,13 @@ class State:
         self.suppliers: dict[Queue, Callable[[], bool]] = {}
         self.changes = 0
         self._patience = patience
-        self._changed = threading.Condition(self.lock)
         self._running = 0
         self._blocked = 0
+
+    @cached_property
+    def _changed(self) -> threading.Condition:
+        """Most runs never wait. The caller holds the lock."""
+        return threading.Condition(self.lock)
 
     def notify(self) -> None:
         """Wakes the blocked ops. The caller holds the lock."""

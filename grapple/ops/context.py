@@ -82,6 +82,7 @@ class Variable(Resource):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.value: Array | None = None
+        self.holds: DType | None = None  # the dtype, once that is settled
         self._owned = False
 
     def peek(self) -> Array:
@@ -97,12 +98,13 @@ class Variable(Resource):
         return self.peek()
 
     def assign(self, value: Array) -> None:
-        self.value, self._owned = value.copy(), True
+        self.value, self.holds, self._owned = value.copy(), value.dtype, True
 
     def writable(self) -> Array:
         """The value, contiguous and safe to update in place."""
-        if not self._owned:
-            self.assign(self.peek())
+        if self._owned and self.value is not None:
+            return self.value
+        self.assign(self.peek())
         return self.peek()
 
     def contents(self) -> dict[str, Array]:

@@ -114,6 +114,15 @@ class Op:
         return not self.has(Trait.STATEFUL | Trait.ASSERTS | Trait.CALLS | Trait.FLOW)
 
     @cached_property
+    def touches_state(self) -> bool:
+        """Whether its own kernel uses what the runs of a Session share."""
+        return self.has(Trait.STATEFUL) and not self.has(Trait.CALLS)
+
+    @cached_property
+    def blocks(self) -> bool:
+        return self.has(Trait.BLOCKS)
+
+    @cached_property
     def wants_context(self) -> bool:
         return "ctx" in _keywords(self.kernel)
 

@@ -26,6 +26,7 @@ class _RefVariable(Variable):
 
     def __init__(self, name: str, shape: Any, dtype: DType) -> None:
         super().__init__(name)
+        self.holds = dtype
         self.declared = shape or ()  # TensorFlow takes an unknown rank for a scalar.
         require(is_known(self.declared), "its shape must be complete, or of unknown rank")
         if 0 in self.declared:
@@ -36,9 +37,11 @@ def as_variable(handle: object, dtype: DType | None = None) -> Variable:
     """The variable behind a reference or a handle. Any value that it has must be of `dtype`."""
     if not isinstance(handle, Variable):
         raise ValueError("it needs a variable, but got a fed value or another kind of handle")
-    if dtype is not None and handle.value is not None and handle.value.dtype != dtype:
-        held = dtypes.name(handle.value.dtype)
-        raise ValueError(f"variable {handle.name!r} holds {held}, not {dtypes.name(dtype)}")
+    held = handle.holds
+    if held is not dtype and held is not None and dtype is not None and held != dtype:
+        raise ValueError(
+            f"variable {handle.name!r} holds {dtypes.name(held)}, not {dtypes.name(dtype)}"
+        )
     return handle
 
 
