@@ -81,6 +81,14 @@ class Value(Tensor):
             self._inputs = [Value(self.graph, r, t, self) for r, t in zip(self.node.inputs, types)]
         return self._inputs
 
+    def forget(self) -> None:
+        """A value and its inputs point at each other, and would keep the graph in memory."""
+        pending = [self]
+        while pending:
+            value = pending.pop()
+            pending += value._inputs or ()
+            value._inputs = None
+
     @property
     def static(self) -> Static:
         return self.graph.static(self.ref)

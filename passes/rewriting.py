@@ -195,12 +195,9 @@ def _simplify(graph: Rewriter, node: Node, index: _Index) -> None:
         if not candidates:
             return
         root = _root(graph, node)
-        for candidate in candidates:
-            if candidate.apply(root):
-                break
-        else:
-            return
-        if node.name not in nodes:
+        fired = any(candidate.apply(root) for candidate in candidates)
+        root.forget()
+        if not fired or node.name not in nodes:
             return
         node = nodes[node.name]
 

@@ -17,6 +17,7 @@ from grapple.yielders import RandomGraphYielder
 # Works on the item of this index, and says whether that gave a graph or a verdict.
 Test: TypeAlias = Callable[[int], bool]
 
+# Our batches are large, so that what loads on first use, such as SciPy, is spread over many items.
 _ROUNDS = 8
 _LOOP_OPS = 10
 _TIME_LIMIT = 60  # for one item
@@ -101,13 +102,13 @@ def _nnsmith_side(work: str, num_ops: int, size: int) -> Iterator[Batch]:
 
 def generating(num_ops: int) -> list[Figures]:
     with _nnsmith_side("generate", num_ops, 15) as peer:
-        ours = _here(partial(_generate, num_ops), 3000 // num_ops)
+        ours = _here(partial(_generate, num_ops), 12_000 // num_ops)
         return [compare(ours, peer, _ROUNDS, summary=mean)]
 
 
 def loop_with_our_passes() -> list[Figures]:
     with _nnsmith_side("fuzz", _LOOP_OPS, 12) as peer:
-        return [compare(_here(_fuzz_our_passes, 100), peer, _ROUNDS, summary=mean)]
+        return [compare(_here(_fuzz_our_passes, 300), peer, _ROUNDS, summary=mean)]
 
 
 def loop_with_grappler() -> list[Figures]:

@@ -26,8 +26,10 @@ def decode(proto: NodeDef) -> Node:
 
     Most nodes differ from an earlier one only in name and inputs, and share its decoded attrs.
     """
-    if _is_large(proto):
-        return complete(decode_node(proto))
+    return complete(decode_node(proto)) if _is_large(proto) else _decode_small(proto)
+
+
+def _decode_small(proto: NodeDef) -> Node:
     bare = NodeDef()
     bare.CopyFrom(proto)
     bare.ClearField("name")
@@ -50,11 +52,13 @@ def decode(proto: NodeDef) -> Node:
 
 def recall(proto: NodeDef) -> Node:
     """`decode` for a small graph, which a fuzzer reads for the pass and twice for the verdict."""
-    key = b"" if _is_large(proto) else proto.SerializeToString()
+    if _is_large(proto):
+        return complete(decode_node(proto))
+    key = proto.SerializeToString()
     model = _nodes.get(key)
     if model is None:
-        model = decode(proto)
-        if model.ports is None or not 0 < len(key) <= _MAX_BYTES:
+        model = _decode_small(proto)
+        if model.ports is None or len(key) > _MAX_BYTES:
             return model
         if len(_nodes) >= _MAX_ENTRIES:
             _nodes.clear()

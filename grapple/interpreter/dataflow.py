@@ -38,7 +38,7 @@ class Dataflow:
         """From the start, or from a step that blocked after all units before it were done."""
         units = self._plan.units
         start = units.index(parked[0]) if parked else 0
-        for position, needs in enumerate(self._plan.dependencies()):
+        for position, needs in enumerate(self._plan.dependencies):
             pending = [other for other in needs if other >= start]
             self._missing.append(len(pending))
             for other in pending:

@@ -8,7 +8,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any, TypeAlias
 
@@ -76,15 +76,20 @@ class Loop:
 Unit: TypeAlias = Step | Loop
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Plan:
     units: list[Unit]
     handles: list[Step]  # They give a variable, the same in each run of a Session, so run once.
     slots: list[Any]  # as a run starts: the feeds go first, and constants are in place
     fetches: list[int]
     fetch_is_ref: list[bool]
-    # The positions in `units` that each unit waits for.
-    dependencies: Callable[[], list[list[int]]]
+    needs: Callable[[Unit], list[Unit]]
+
+    @cached_property
+    def dependencies(self) -> list[list[int]]:
+        """The positions in `units` that each unit waits for."""
+        position = {unit: i for i, unit in enumerate(self.units)}
+        return [sorted({position[other] for other in self.needs(unit)}) for unit in self.units]
 
 
 class Planner:
@@ -132,28 +137,20 @@ class Planner:
         if any(self._nodes[name].op in _FRAMING for name in self._guarded):
             units, needs = self._structure(steps, [node for node, _ in resolved], fetches)
         else:
-            units = list(steps.values())
-
-            def needs(unit: Any) -> list[Unit]:
-                return [steps[name] for name in self._needs(unit.node.name) if name in steps]
-
-            units = self._order_effects(units, needs)
-        fetch_slots = [self._slot_of(ref) for ref in fetches]
+            needs = partial(self._steps_before, steps)
+            units = self._order_effects(list(steps.values()), needs)
+        fetch_slots = list(map(self._slot_of, fetches))
         _plan_frees(units, set(fetch_slots))
+        fetch_is_ref = [
+            ref[0] in self._referring
+            and ref not in self._fed
+            and is_ref(self._nodes[ref[0]], ref[1])
+            for ref in fetches
+        ]
+        return Plan(units, self._handles, self._slots, fetch_slots, fetch_is_ref, needs)
 
-        @cache
-        def dependencies() -> list[list[int]]:
-            position = {unit: i for i, unit in enumerate(units)}
-            return [sorted({position[other] for other in needs(unit)}) for unit in units]
-
-        return Plan(
-            units,
-            self._handles,
-            self._slots,
-            fetch_slots,
-            [ref not in self._fed and is_ref(self._nodes[ref.node], ref.port) for ref in fetches],
-            dependencies,
-        )
+    def _steps_before(self, steps: dict[str, Step], unit: Any) -> list[Unit]:
+        return [steps[name] for name in self._needs(unit.node.name) if name in steps]
 
     def _needs(self, name: str) -> list[str]:
         node, names = self._nodes[name], []

@@ -1,11 +1,12 @@
 """A checked graph and its plans. It holds no state, so any number of runs can share one."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from grapple import ops
 from grapple.analysis.decoding import is_up_to_the_cpu
-from grapple.analysis.functions import Body, unknown_op
+from grapple.analysis.functions import Body, Library, unknown_op
 from grapple.analysis.validation import CheckedGraph, OutputTypes, check_nodes
 from grapple.errors import GrappleError, InvalidGraphError
 from grapple.interpreter.plan import Plan, Planner
@@ -22,7 +23,6 @@ class Program(CheckedGraph):
     def __init__(self, graph: GraphDef, borrow: Callable[[Node], Op] | None = None) -> None:
         super().__init__(graph)
         self.library.borrow = borrow
-        self._borrow = borrow
         self._plans: dict[Any, Plan] = {}
 
     def plan(
@@ -66,18 +66,21 @@ class Program(CheckedGraph):
         targets: Sequence[str],
         writes_first: bool,
     ) -> Plan:
+        # No method of ours: a plan keeps it, and a cycle would keep a large graph in memory.
+        resolve = partial(_resolve, self.library)
         with bulk(len(nodes)):
-            return Planner(nodes, types, self._resolve, feeds, writes_first).plan(fetches, targets)
+            return Planner(nodes, types, resolve, feeds, writes_first).plan(fetches, targets)
 
-    def _resolve(self, node: Node) -> tuple[Node, Op]:
+
+def _resolve(library: Library, node: Node) -> tuple[Node, Op]:
+    record = ops.find(node.op)
+    if record is None:
+        node = library.as_call(node)
         record = ops.find(node.op)
-        if record is None:
-            node = self.library.as_call(node)
-            record = ops.find(node.op)
-        if record is not None and not is_up_to_the_cpu(node, record):
-            return node, record
-        if self._borrow is None:
-            raise unknown_op(node)
-        record = self._borrow(node)
-        node.attrs = record.signature.defaults | node.attrs
+    if record is not None and (node.ports or not is_up_to_the_cpu(node, record)):
         return node, record
+    if library.borrow is None:
+        raise unknown_op(node)
+    record = library.borrow(node)
+    node.attrs = record.signature.defaults | node.attrs
+    return node, record

@@ -1,12 +1,11 @@
 """Items on the reference interpreter."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cache
 from itertools import cycle
-from typing import Any
+from typing import Any, Self
 
 from grapple.errors import InvalidGraphError, OutOfRangeError
 from grapple.interpreter.engines import Contents
@@ -55,23 +54,17 @@ class ReferenceEngine:
             self._requests[key] = Request(self.program, self.item.feed, *key)
         return self._requests[key]
 
-    @contextmanager
     def start(
         self,
         feed: Mapping[str, Array],
         observer: Observer | None = None,
         writes_first: bool = False,
         loop_limit: int | None = None,
-    ) -> Iterator["ReferenceInstance"]:
+    ) -> "ReferenceInstance":
         state = State(observer=observer)
         state.writes_first = writes_first
         state.loop_limit = min(loop_limit or state.loop_limit, state.loop_limit)
-        instance = ReferenceInstance(self, state, [feed[name] for name in self.item.feed])
-        try:
-            instance.set_up()
-            yield instance
-        finally:
-            state.suppliers.clear()  # They point back at the instance, and would keep it alive.
+        return ReferenceInstance(self, state, list(map(feed.__getitem__, self.item.feed)))
 
 
 class ReferenceInstance:
@@ -80,7 +73,7 @@ class ReferenceInstance:
         self._engine = engine
         self._feed = feed
 
-    def set_up(self) -> None:
+    def __enter__(self) -> Self:
         item, program = self._engine.item, self._engine.program
         for name, value in item.variables.items():
             node = program.nodes.get(name)
@@ -100,6 +93,10 @@ class ReferenceInstance:
             if program.nodes[ref.node].op.startswith("FIFOQueue"):
                 (queue,) = Run(program, self.state).execute(program.plan((), [ref]), ())
                 self.state.suppliers[queue] = _Runner(self, definition, queue).supply
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.state.suppliers.clear()  # They point back at the instance, and would keep it alive.
 
     def step(self) -> list[Array | None]:
         return self._run(self._engine.item.fetch, ())

@@ -22,7 +22,6 @@ from grapple.interpreter.executor import Pools, Run
 from grapple.interpreter.plan import Plan
 from grapple.interpreter.program import Program
 from grapple.interpreter.state import State
-from grapple.model import dtypes
 from grapple.model.dtypes import Array
 from grapple.model.nodes import Ref, as_graph_def, parse_ref
 from grapple.ops.flow import DEAD
@@ -65,7 +64,7 @@ class Request:
             kind = (value.dtype, value.shape) if type(value) is np.ndarray else None
             if kind is None or kind != self._accepted[position]:
                 checked = feeds[position] = self.program.feed_value(self.feeds[position], value)
-                if checked is value and value.dtype != dtypes.string:
+                if checked is value and not value.dtype.hasobject:
                     self._accepted[position] = kind
         state.begin_run()
         try:

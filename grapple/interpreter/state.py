@@ -16,15 +16,19 @@ from grapple.ops.queues import Queue
 class Scope:
     """One run, or one call of a function within a run."""
 
-    __slots__ = ("caller", "calls", "depth", "function", "loop_steps", "root", "step")
+    __slots__ = ("_root", "caller", "calls", "depth", "function", "loop_steps", "step")
 
     def __init__(
         self, caller: "Scope | None" = None, step: Step | None = None, function: str = ""
     ) -> None:
         self.caller, self.step, self.function = caller, step, function
-        self.root: Scope = self if caller is None else caller.root
+        self._root = caller and caller.root
         self.depth: int = 0 if caller is None else caller.depth + 1
         self.loop_steps = self.calls = 0
+
+    @property
+    def root(self) -> "Scope":
+        return self._root or self
 
 
 @dataclass(slots=True)

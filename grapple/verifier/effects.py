@@ -22,12 +22,14 @@ from grapple.ops.context import Resource
 from grapple.ops.flow import DEAD
 
 _SHAPE_QUERIES = frozenset({"Shape", "ShapeN", "Size", "Rank"})
+_ASSERTS = Trait.ASSERTS
 _ACCESSES = Trait.READS | Trait.WRITES
 _TRACED = _ACCESSES | Trait.ASSERTS | Trait.RANDOM
 _MAX_REPEATS = 3  # A node in a loop is traced this many times.
 
 
-class _Mark(NamedTuple):
+@dataclass(slots=True)
+class _Mark:
     """What is known of a node that ran."""
 
     after: int = 0  # one bit for each access that is sure to come before it
@@ -64,9 +66,9 @@ class Trace:
     """An observer of the accesses, assertions and random draws of all the runs of one trial."""
 
     def __init__(self, fed: frozenset[Ref]) -> None:
-        self._fed = fed
+        self._fed = {ref: _Mark(0, True, hash(ref)) for ref in fed}
         self._frames: dict[Scope, _Frame] = {}
-        self._repeats: Counter[tuple[Scope, str]] = Counter()
+        self._repeats: dict[tuple[Scope, str], int] = defaultdict(int)
         self._bits = 0
         self.accesses: dict[tuple[Scope, str], list[Access]] = defaultdict(list)
         self.assertions: dict[int, str] = {}  # by formula, those that could fail
@@ -81,9 +83,9 @@ class Trace:
             frame = self._frames[scope] = _Frame()
             if scope.caller is not None and scope.step is not None:
                 outer = self._frame(scope.caller)
-                given = self._inherited(scope.caller, outer, scope.step, ())
                 frame.prefix = f"{outer.prefix}{scope.step.node.name}/"
-                frame.start = given._replace(after=given.after | outer.called.get(scope.step, 0))
+                frame.start = self._inherited(scope.caller, outer, scope.step, ())
+                frame.start.after |= outer.called.get(scope.step, 0)
         return frame
 
     def _inherited(self, scope: Scope, frame: _Frame, step: Step, inputs: Sequence[Any]) -> _Mark:
@@ -91,28 +93,29 @@ class Trace:
         given: Iterable[tuple[Ref, Any]] = zip(node.inputs, inputs)
         if node.op in MERGES:
             given = [(ref, value) for ref, value in given if value is not DEAD][:1]
-        after, varies, parts = start.after, False, list[int]()
-        fed = self._fed if scope.depth == 0 else ()
+        after, varies = start.after, False
+        parts: list[int] = []
+        fed = self._fed if scope.depth == 0 else {}
         for ref, value in given:
             # What didn't run is a Const, or a function's argument.
-            mark = _Mark(0, True, hash(ref)) if ref in fed else marks.get(ref.node, start)
+            mark = fed.get(ref) or marks.get(ref[0], start)
             after |= mark.after
-            if not parts or not step.op.has(Trait.ASSERTS):  # What it prints is beside the point.
+            if not parts or not step.op.has(_ASSERTS):  # What it prints is beside the point.
                 varies |= mark.varies
                 parts.append(mark.formula + ref.port if mark.varies else _digest(value, 16))
         for name in node.controls:
             after |= marks.get(name, start).after
-        if step.op.has(Trait.COMMUTATIVE):
+        if len(parts) > 1 and step.op.has(Trait.COMMUTATIVE):
             parts.sort()
         return _Mark(after, varies and node.op not in _SHAPE_QUERIES, hash((node.op, *parts)))
 
     def __call__(
         self, scope: Scope, step: Step, inputs: Sequence[Any], outputs: Sequence[Any]
     ) -> Sequence[Any]:
-        frame = self._frame(scope)
+        frame = self._frames.get(scope) or self._frame(scope)
         mark = self._inherited(scope, frame, step, inputs)
         if frame.called:
-            mark = mark._replace(after=mark.after | frame.called.pop(step, 0))
+            mark.after |= frame.called.pop(step, 0)
         if step.reads or step.op.has(_TRACED):
             mark = self._effect(scope, frame.prefix + step.node.name, step, inputs, mark)
             self.draws += step.op.has(Trait.RANDOM) and any(
@@ -127,7 +130,7 @@ class Trace:
     def _effect(
         self, scope: Scope, name: str, step: Step, inputs: Sequence[Any], mark: _Mark
     ) -> _Mark:
-        op, (after, varies, formula) = step.op, mark
+        op, after, varies, formula = step.op, mark.after, mark.varies, mark.formula
         writes = op.has(Trait.WRITES)
         used: dict[Resource, bool] = {x.variable: False for x in inputs if type(x) is Read}
         if op.has(_ACCESSES):

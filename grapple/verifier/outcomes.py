@@ -1,6 +1,8 @@
 """All that one trial lets us observe of a graph."""
 
+import cmath
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -28,12 +30,17 @@ class Label(NamedTuple):
 Outcome: TypeAlias = dict[Label, Array]
 
 
+@lru_cache(maxsize=16)
+def _labels(step: int, *fetch: str) -> list[Label]:
+    return [Label(name, step) for name in fetch]
+
+
 def observe(instance: Instance, fetch: Sequence[str], steps: int, with_state: bool) -> Outcome:
     outcome = {}
     for step in range(steps):
-        for name, value in zip(fetch, instance.step()):
+        for label, value in zip(_labels(step, *fetch), instance.step()):
             if value is not None:
-                outcome[Label(name, step)] = value
+                outcome[label] = value
     if with_state:
         for key, parts in instance.contents().items():
             # A queue that is open and empty is as good as one that was never made.
@@ -46,7 +53,7 @@ def same_bits(a: Array, b: Array) -> bool:
     """Any NaN counts as equal to any other."""
     if a.dtype != b.dtype or a.shape != b.shape:
         return False
-    if a.dtype == dtypes.string:
+    if a.dtype.hasobject:
         return bool(np.array_equal(a, b))
     if a.tobytes() == b.tobytes():
         return True
@@ -75,6 +82,8 @@ def is_informative(outcome: Outcome, zeros_count: bool) -> bool:
         if not dtypes.is_inexact(value.dtype):
             if value.size:
                 return True
+        elif value.size and (first := value.item(0)) and cmath.isfinite(first):
+            return True  # The usual case, at a tenth of the cost of the next.
         elif np.any(np.isfinite(value) if zeros_count else np.isfinite(value) & (value != 0)):
             return True
     return not elements

@@ -32,6 +32,7 @@ from grapple.verifier.verdict import Verdict, check_tolerance
 # For a graph with state or random ops, until a set of feeds gives telling results. The sets after
 # that take one step, which is enough as the variables and queues are compared too.
 STEPS = 3
+_SAME_BITS = "every output has the same bits"
 
 
 def verify(
@@ -240,6 +241,8 @@ class _Check:
 
     def _compare(self, before: Outcome, after: Outcome, reruns: Reruns, trial: Trial) -> Verdict:
         fast_math = self._tolerate == "fast-math"
+        if before.keys() == after.keys() and all(same_bits(v, after[k]) for k, v in before.items()):
+            return self._verdict("identical", _SAME_BITS, trial)
         found = None
         for label, part in reruns.small_parts(before, after):
             found = compare({label: before[label]}, after, part, fast_math)
@@ -251,7 +254,7 @@ class _Check:
         if agree and (missing := self._missing(before, after, trial)):
             return self._verdict(*missing, trial)
         if found is None:
-            return self._verdict("identical", "every output has the same bits", trial)
+            return self._verdict("identical", _SAME_BITS, trial)
         kind, label = found.kind, found.label
         if label.step and kind in ("value", "shape", "dtype"):
             kind = "effect"  # The first step's outputs are right, so it is the state that isn't.
