@@ -17,7 +17,6 @@ from grapple.yielders import RandomGraphYielder
 # Works on the item of this index, and says whether that gave a graph or a verdict.
 Test: TypeAlias = Callable[[int], bool]
 
-# Our batches are large, so that what loads on first use, such as SciPy, is spread over many items.
 _ROUNDS = 8
 _LOOP_OPS = 10
 _TIME_LIMIT = 60  # for one item
@@ -65,8 +64,12 @@ def _try_nnsmith(work: str, num_ops: int, index: int) -> bool:
 
 def _here(test: Test, size: int) -> Batch:
     indices = count()
-    test(next(indices))
-    return lambda: sum(map(test, islice(indices, size)))
+
+    def batch() -> int:
+        return sum(map(test, islice(indices, size)))
+
+    batch()  # What loads on first use, such as SciPy, is start-up, as NNSmith's imports are.
+    return batch
 
 
 def _report_each(test: Test, indices: list[int]) -> None:

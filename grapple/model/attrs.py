@@ -84,6 +84,8 @@ def encode_attr(value: Any, proto: AttrValue) -> None:
         proto.s = value.encode(errors="surrogateescape")
     elif isinstance(value, ShapeAttr):
         tensors.encode_shape(value.dims, proto.shape)
+    elif isinstance(value, tuple) and value and all(type(element) is int for element in value):
+        proto.list.i.extend(value)
     elif isinstance(value, tuple):
         proto.list.SetInParent()
         for element in value:

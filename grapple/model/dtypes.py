@@ -4,6 +4,7 @@ Strings are object arrays of `bytes`. A type with no NumPy twin (resource, varia
 ones) is a one-field structured dtype that carries its name and nothing else.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -107,8 +108,7 @@ def is_data(dtype: DType) -> bool:
     return dtype in _DATA
 
 
-def is_inexact(dtype: DType) -> bool:
-    return dtype in _INEXACT
+is_inexact: Callable[[DType], bool] = _INEXACT.__contains__
 
 
 class Limits(NamedTuple):

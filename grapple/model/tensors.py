@@ -1,5 +1,6 @@
 """Tensors and shapes, between protobuf and NumPy."""
 
+from functools import lru_cache
 from math import prod
 from typing import Any, TypeAlias
 
@@ -42,12 +43,15 @@ def decode_shape(proto: TensorShapeProto) -> Shape:
 
 
 def encode_shape(shape: Shape, proto: TensorShapeProto) -> None:
-    proto.SetInParent()
-    if shape is None:
-        proto.unknown_rank = True
-        return
-    for size in shape:
+    proto.MergeFromString(_shape_bytes(shape))
+
+
+@lru_cache(maxsize=4096)
+def _shape_bytes(shape: Shape) -> bytes:
+    proto = TensorShapeProto(unknown_rank=shape is None)
+    for size in shape or ():
         proto.dim.add(size=-1 if size is None else size)
+    return proto.SerializeToString()
 
 
 def compatible(a: Shape, b: Shape) -> bool:

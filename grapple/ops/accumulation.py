@@ -48,7 +48,10 @@ def sum_is_defined(add: Kernel, *inputs: Array) -> bool:
 
     An overflow among finite terms alone needs no rule: the noise is past the type's range there.
     """
-    return not any(np.isinf(x).any() for x in inputs) or _stays_in_range(add, inputs)
+    for x in inputs:
+        if x.dtype.kind not in "iu" and np.count_nonzero(np.isinf(x)):
+            return _stays_in_range(add, inputs)
+    return True
 
 
 def mean_is_defined(add: Kernel, x: Array) -> bool:

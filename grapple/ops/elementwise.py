@@ -100,7 +100,9 @@ def tame(*inputs: Array) -> bool:
         return True
     _, tiny, huge = dtypes.limits(inputs[0].dtype)
     low, high = 4 * tiny**0.5, huge**0.5 / 4
-    return all((((z > low) & (z < high)) | (z == 0)).all() for z in map(np.abs, inputs))
+    return not any(
+        np.count_nonzero(z) - np.count_nonzero((z > low) & (z < high)) for z in map(np.abs, inputs)
+    )
 
 
 def tame_and(condition: Kernel) -> Callable[..., bool]:

@@ -1,64 +1,68 @@
 """All of a node but its name and its inputs. Few forms occur, so each is worked out only once."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from grapple.errors import InvalidGraphError
 from grapple.model.attrs import Attrs, ShapeAttr
-from grapple.model.nodes import Node, Ports, encode_node
+from grapple.model.nodes import Node, Ref, encode_node
 from grapple.ops.record import Op
 from grapple.protos import NodeDef
 
-_MAX_FORMS = 4096
+_MAX_FORMS = 8192
 _known: dict[tuple[Any, ...], "Form"] = {}
 
 
 class Form:
-    """An op with all its attrs. If they don't fit it, `problem` says why."""
+    """An op with all its attrs. If they don't suit it, `problem` says why."""
 
-    def __init__(self, record: Op, attrs: Attrs) -> None:
-        self.record, self.attrs = record, attrs
+    __slots__ = ("_proto", "attrs", "fits", "kernel", "op", "ports", "problem", "record")
+
+    def __init__(self, record: Op, attrs: Attrs, inputs: Sequence[Any] = ()) -> None:
+        self.record, self.op, self.attrs = record, record.name, attrs
         self.problem = ""
-        self.ports: Ports = [], []
+        self.fits = False  # whether there is no problem, and the dtypes of `inputs` are right too
+        self._proto: NodeDef | None = None
         signature = record.signature
         try:
             signature.check(attrs)
         except InvalidGraphError as error:
             self.problem = str(error)
-        else:
-            self.ports = signature.input_dtypes(attrs), signature.output_dtypes(attrs)
+            return
+        self.ports = signature.input_dtypes(attrs), signature.output_dtypes(attrs)
+        self.fits = self.ports[0] == [x.dtype for x in flatten(inputs)]
+        self.kernel = record.flat(record.kernel, attrs)
 
-    @cached_property
-    def kernel(self) -> Callable[..., Any]:
-        return self.record.flat(self.record.kernel, self.attrs)
+    def node(self, name: str, inputs: tuple[Ref, ...], controls: tuple[str, ...] = ()) -> Node:
+        """A node that shares the form's attrs and their encoding."""
+        if self._proto is None:
+            self._proto = NodeDef()
+            encode_node(Node("", self.op, (), self.attrs), self._proto)
+        return Node(name, self.op, inputs, self.attrs, controls, "", self._proto)
 
-    @cached_property
-    def proto(self) -> NodeDef:
-        """The `source` of a node of this form, which spares it the encoding of its attrs."""
-        proto = NodeDef()
-        encode_node(Node("", self.record.name, (), self.attrs), proto)
-        return proto
+
+def flatten(inputs: Sequence[Any]) -> list[Any]:
+    """From one entry per argument to one per port."""
+    return [x for entry in inputs for x in (entry if type(entry) is list else (entry,))]
 
 
 def form_of(record: Op, inputs: Sequence[Any], given: Attrs | None = None) -> Form:
     """The form that these inputs and attrs imply: see `Signature.deduce`."""
-    key: list[Any] = [record]
-    for x in inputs:
-        key.append(tuple([element.dtype for element in x]) if type(x) is list else x.dtype)
+    key: tuple[Any, ...] = (record,)
     try:
+        for x in inputs:
+            key += (tuple([element.dtype for element in x]) if type(x) is list else x.dtype,)
         if given:
-            for name, value in given.items():
-                key += name, _attr_key(value)
+            key += (*given, *map(_attr_key, given.values()))
     except _Unique:
-        return Form(record, record.signature.deduce(inputs, given or {}))
-    form = _known.get(tuple(key))
+        return Form(record, record.signature.deduce(inputs, given or {}), inputs)
+    form = _known.get(key)
     if form is None:
         if len(_known) >= _MAX_FORMS:
             _known.clear()
-        form = _known[tuple(key)] = Form(record, record.signature.deduce(inputs, given or {}))
+        form = _known[key] = Form(record, record.signature.deduce(inputs, given or {}), inputs)
     return form
 
 

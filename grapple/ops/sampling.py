@@ -12,6 +12,7 @@ it is, and use `d.tensor` or `d.like` for each input that could be a computed va
 import random
 from collections.abc import Sequence
 from functools import cache
+from itertools import islice
 from math import floor, prod
 from typing import Any, TypeVar
 
@@ -40,6 +41,7 @@ class Draw:
 
     def __init__(self, seed: int | str, dtype: DType = dtypes.float32) -> None:
         self.random = random.Random(seed).random
+        self._stream = iter(self.random, None)
         # The type of the op's main operand, already chosen from those that the op allows.
         self.dtype = dtype
 
@@ -153,8 +155,7 @@ class Draw:
 
     def _unit(self, shape: Sequence[int]) -> list[float]:
         """As a list, since most tensors here have too few elements for NumPy to pay."""
-        draw = self.random
-        return [draw() for _ in range(prod(shape))]
+        return list(islice(self._stream, prod(shape)))
 
 
 def _array(elements: list[Any], shape: Sequence[int], dtype: DType) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from grapple.model.nodes import Node, Ref, encode_nodes
 from grapple.model.tensors import Shape
 from grapple.ops import Op, all_ops
 from grapple.ops.context import Alone
-from grapple.ops.forms import Form, form_of
+from grapple.ops.forms import Form, flatten, form_of
 from grapple.ops.sampling import Draw
 from grapple.protos import FunctionDefLibrary, QueueRunnerDef
 from grapple.yielders.generator.menu import Menu
@@ -70,6 +71,10 @@ class Region:
     brought: dict[Known, Known] = field(default_factory=dict)
     computed: list[tuple[Form, Node]] = field(default_factory=list)
 
+    def forget(self) -> None:
+        """Its tensors point back at it, and all of them would wait for the cycle collector."""
+        self.pool, self.brought, self.bring_in = [], {}, None
+
 
 class Sketch:
     def __init__(self, menu: Menu, draw: Draw, prefix: str = "") -> None:
@@ -90,6 +95,7 @@ class Sketch:
         self.effects: list[tuple[Node, int]] = []
         self.gates: list[tuple[Node, int]] = []
         self.eager = False  # The next node takes one for certain.
+        self._regions = {self.top}
         self._prefix = prefix
         self._counts: dict[str, int] = {}
         self._devices = self.has("devices") and draw.flip(0.08)
@@ -112,6 +118,7 @@ class Sketch:
     @contextmanager
     def inside(self, region: Region) -> Iterator[None]:
         outer, self.region = self.region, region
+        self._regions.add(region)
         try:
             yield
         finally:
@@ -171,7 +178,7 @@ class Sketch:
         dims: Any = x.declared or shape
         if self._vague and not x.declared and d.flip(self._vague):
             dims = None if d.flip(0.15) else tuple([None if d.flip(0.6) else dim for dim in shape])
-        node = _node(self.name("x"), _declaring("Placeholder", x.dtype, dims), ())
+        node = _declaring("Placeholder", x.dtype, dims).node(self.name("x"), ())
         if self._fed_inside and d.flip(0.3):  # A pass that folds through this sees another value.
             # TensorFlow's import reads an integer Const as an axis or a size, fed or not.
             stale = x.value if x.dtype.kind == "i" else d.values(shape, x.dtype, 0)
@@ -186,18 +193,17 @@ class Sketch:
         # Grappler doesn't trust a Placeholder's shape, and most of its rewrites need one.
         if dims is not None and self._shaped and d.flip(self._shaped):
             form = _declaring("EnsureShape", x.dtype, dims)
-            node = _node(self.name("EnsureShape"), form, (Ref(node.name),))
+            node = form.node(self.name("EnsureShape"), (Ref(node.name),))
             self.top.nodes.append(node)
         self.top.pool.append(x)
         return node
 
     def _place(self, node: Node, outputs: list[Known]) -> None:
         """Adds a pure node, now and then with a control input or a device."""
-        d, top = self.draw, self.top
         self.region.nodes.append(node)
-        if self.region is not top or not (self.gates or self._edges or self._devices):
+        if not (self.gates or self._edges or self._devices) or self.region is not self.top:
             return
-        waits = 0
+        d, top, waits = self.draw, self.top, 0
         if self.gates and (d.flip(0.35) or (self.eager and node.op != "Const")):
             self.eager = False
             effect, waits = self.gates.pop()
@@ -229,9 +235,7 @@ class Sketch:
         With `like`, its first output must have that tensor's dtype and shape, and with `size`,
         that many elements.
         """
-        flat = inputs
-        if record.signature.list_inputs:
-            flat = [x for a in inputs for x in (a if type(a) is list else (a,))]
+        flat = flatten(inputs) if record.signature.list_inputs else inputs
         form = form_of(record, inputs, attrs)
         values = self._compute(form, flat)
         if not values or (size is not None and size != values[0].size):
@@ -244,7 +248,7 @@ class Sketch:
             x = self.use(x)
             refs.append(x.ref)
             after, varies, constant = after | x.after, varies or x.varies, constant and x.constant
-        node = _node(self.name(record.name), form, tuple(refs))
+        node = form.node(self.name(form.op), tuple(refs))
         outputs = []
         for port, value in enumerate(values):
             if port not in record.unspecified:
@@ -265,13 +269,11 @@ class Sketch:
             x.constant, x.after, x.sources = False, 0, ()
 
     def _compute(self, form: Form, inputs: Sequence[Known]) -> list[Array]:
-        name, wanted, allowed = form.record.name, form.ports[0], self.menu.dtype_set
-        if form.problem or name not in self.menu.allowed or len(inputs) != len(wanted):
+        name, allowed = form.op, self.menu.dtype_set
+        if not form.fits or name not in self.menu.allowed:
             return []
-        arrays: list[Array] = []
+        arrays = []
         for x in inputs:
-            if x.dtype is not wanted[len(arrays)] and x.dtype != wanted[len(arrays)]:
-                return []
             if x.node is None and not x.constant and x.dtype not in allowed:
                 return []
             arrays.append(x.value)
@@ -291,12 +293,14 @@ class Sketch:
         if not dtypes.is_inexact(value.dtype):
             return True
         _, tiny, huge = dtypes.limits(value.dtype)
-        finite = value.size
-        for size in np.abs(value.ravel()).tolist():  # These are too few for NumPy to pay.
-            if not size <= huge:
-                finite -= 1
-            elif size < tiny and size and value.dtype != dtypes.float16:
-                return False
+        flat = value.ravel()
+        # These are too few for NumPy to pay.
+        sizes = list(map(abs, (np.abs(flat) if flat.dtype.kind == "c" else flat).tolist()))
+        if sum(sizes) <= huge and min(filter(None, sizes), default=tiny) >= tiny:
+            return True
+        if value.dtype != dtypes.float16 and any(0 < size < tiny for size in sizes):
+            return False
+        finite = sum(map(isfinite, sizes))
         return finite * 2 >= value.size or self.draw.flip(0.8 if finite else 0.5)
 
     def effect(self, node: Node, after: int, gate: bool = True) -> int:
@@ -337,7 +341,7 @@ class Sketch:
         fetch, identity = [], all_ops()["Identity"]
         for x in sinks:
             if waiting or str(x.ref) in self.feed or d.flip(0.85):
-                out = _node(self.name("out"), form_of(identity, [x]), (x.ref,), tuple(waiting))
+                out = form_of(identity, [x]).node(self.name("out"), (x.ref,), tuple(waiting))
                 self.top.nodes.append(out)
                 fetch.append(out.name)
                 waiting = []
@@ -346,17 +350,14 @@ class Sketch:
         graph = encode_nodes(
             self.top.nodes, library=self.library if self.library.function else None
         )
-        self.top.pool.clear()  # Its tensors point back at it, and would wait for the collector.
+        for region in self._regions:
+            region.forget()
         return GrapplerItem(
             item_id, graph, self.feed, fetch, self.init_ops, [], self.runners, self.variables
         )
 
 
-def _node(name: str, form: Form, inputs: tuple[Ref, ...], controls: tuple[str, ...] = ()) -> Node:
-    return Node(name, form.record.name, inputs, form.attrs, controls, "", form.proto)
-
-
-@lru_cache(maxsize=2048)
+@lru_cache(maxsize=4096)
 def _declaring(op: str, dtype: dtypes.DType, dims: Shape) -> Form:
     typed = {"dtype" if op == "Placeholder" else "T": dtype}
     return Form(all_ops()[op], typed | {"shape": ShapeAttr(dims)})

@@ -7,6 +7,7 @@ import numpy as np
 from grapple.model import dtypes
 from grapple.model.attrs import Attrs
 from grapple.ops import Op, all_ops
+from grapple.ops.forms import flatten
 from grapple.yielders.generator.kinship import words
 from grapple.yielders.generator.operands import Picker
 from grapple.yielders.generator.sketch import Known
@@ -15,10 +16,6 @@ _WITH_ATTRS = words(
     """MatMul*3 Conv2D*2 MaxPool*2 LeakyRelu*2 Sum*2 Cumsum*2 Mean Max AvgPool BatchMatMulV2 Pack
     Unpack StridedSlice MirrorPad FusedBatchNormV3 OneHot ResizeBilinear LRN"""
 )
-
-
-def _flat(sources: Any) -> list[Known]:
-    return [x for entry in sources for x in (entry if isinstance(entry, list) else [entry])]
 
 
 def shared_settings(record: Op, attrs: Attrs) -> Attrs:
@@ -97,7 +94,7 @@ def _twin(p: Picker, record: Op, x: Known, y: Known) -> Known | None:
     elif roll < 0.55 and (changed := changed_attrs(p, attrs)):
         attrs = changed
     elif roll < 0.8 and (attrs or len(inputs) > 1):
-        outputs = p.grow(record, x, echoes=[s for s in _flat(y.sources) if s is not x])
+        outputs = p.grow(record, x, echoes=[s for s in flatten(y.sources) if s is not x])
         return outputs[0] if outputs else None
     else:
         constants = [i for i, source in enumerate(group) if getattr(source, "constant", False)]
