@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
-from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -293,14 +292,14 @@ class Sketch:
         if not dtypes.is_inexact(value.dtype):
             return True
         _, tiny, huge = dtypes.limits(value.dtype)
-        flat = value.ravel()
-        # These are too few for NumPy to pay.
-        sizes = list(map(abs, (np.abs(flat) if flat.dtype.kind == "c" else flat).tolist()))
-        if sum(sizes) <= huge and min(filter(None, sizes), default=tiny) >= tiny:
-            return True
-        if value.dtype != dtypes.float16 and any(0 < size < tiny for size in sizes):
+        sizes = np.abs(value.ravel())
+        # On small arrays, `min` and `any` take four times as long as `argmin` and `count_nonzero`.
+        has_small = not sizes.item(sizes.argmin()) >= tiny
+        if has_small and value.dtype != dtypes.float16 and np.count_nonzero(sizes[sizes < tiny]):
             return False
-        finite = sum(map(isfinite, sizes))
+        if sizes.item(sizes.argmax()) <= huge:
+            return True
+        finite = int(np.count_nonzero(np.isfinite(sizes)))
         return finite * 2 >= value.size or self.draw.flip(0.8 if finite else 0.5)
 
     def effect(self, node: Node, after: int, gate: bool = True) -> int:
