@@ -119,40 +119,44 @@ def decode_nodes(graph: GraphDef, decode: Callable[[NodeDef], Node] = decode_nod
 
 
 def encode_node(node: Node, proto: NodeDef) -> None:
-    source, attrs = node.source, node.attrs
-    if source is not None:
-        proto.CopyFrom(source)
-        if source.name:  # It is a whole node, and no form.
-            proto.ClearField("input")
-            proto.ClearField("device")
-    elif node.op == "Const" and len(attrs) == 2 and _is_of_its_dtype(attrs):
-        value = attrs["value"]
-        proto.CopyFrom(_blank_constant(value.dtype, value.shape))
-        tensors.encode_elements(value, proto.attr["value"].tensor)
+    if node.source is None:
+        _encode_op(node.op, node.attrs, proto)
     else:
-        proto.op = node.op
-        attr = proto.attr
-        for key, value in attrs.items():
-            encode_attr(value, attr[key])
+        proto.CopyFrom(node.source)
+        proto.ClearField("input")
     proto.name = node.name
-    if node.device:
-        proto.device = node.device
+    proto.device = node.device
     if node.inputs or node.controls:
         proto.input.extend(node.input_names())
 
 
-def _is_of_its_dtype(attrs: Attrs) -> bool:
-    return type(value := attrs.get("value")) is np.ndarray and attrs.get("dtype") is value.dtype
+def encode_form(op: str, attrs: Attrs) -> bytes:
+    """The bytes of a NodeDef that has only an op and attrs."""
+    proto = NodeDef()
+    _encode_op(op, attrs, proto)
+    return proto.SerializeToString()
 
 
-@lru_cache(maxsize=1024)
-def _blank_constant(dtype: DType, shape: tuple[int, ...]) -> NodeDef:
-    """A Const without its elements. Copying one is three times as fast as filling one in."""
+def _encode_op(op: str, attrs: Attrs, proto: NodeDef) -> None:
+    value = attrs.get("value") if op == "Const" and len(attrs) == 2 else None
+    if type(value) is np.ndarray and attrs.get("dtype") is value.dtype:
+        proto.MergeFromString(_blank_constant(value.dtype, value.shape))
+        tensors.encode_elements(value, proto.attr["value"].tensor)
+        return
+    proto.op = op
+    attr = proto.attr
+    for key, value in attrs.items():
+        encode_attr(value, attr[key])
+
+
+@lru_cache(maxsize=4096)
+def _blank_constant(dtype: DType, shape: tuple[int, ...]) -> bytes:
+    """A Const without its elements. Parsing one is three times as fast as filling one in."""
     proto = NodeDef(op="Const")
     tensor = proto.attr["value"].tensor
     proto.attr["dtype"].type = tensor.dtype = NUMBER_OF[dtype]
     tensors.encode_shape(shape, tensor.tensor_shape)
-    return proto
+    return proto.SerializeToString()
 
 
 def encode_nodes(

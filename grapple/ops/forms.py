@@ -7,9 +7,8 @@ import numpy as np
 
 from grapple.errors import InvalidGraphError
 from grapple.model.attrs import Attrs, ShapeAttr
-from grapple.model.nodes import Node, Ref, encode_node
+from grapple.model.nodes import encode_form
 from grapple.ops.record import Op
-from grapple.protos import NodeDef
 
 _MAX_FORMS = 8192
 _known: dict[tuple[Any, ...], "Form"] = {}
@@ -18,13 +17,13 @@ _known: dict[tuple[Any, ...], "Form"] = {}
 class Form:
     """An op with all its attrs. If they don't suit it, `problem` says why."""
 
-    __slots__ = ("_proto", "attrs", "fits", "kernel", "op", "ports", "problem", "record")
+    __slots__ = ("_wire", "attrs", "fits", "kernel", "op", "ports", "problem", "record")
 
     def __init__(self, record: Op, attrs: Attrs, inputs: Sequence[Any] = ()) -> None:
         self.record, self.op, self.attrs = record, record.name, attrs
         self.problem = ""
         self.fits = False  # whether there is no problem, and the dtypes of `inputs` are right too
-        self._proto: NodeDef | None = None
+        self._wire = b""
         signature = record.signature
         try:
             signature.check(attrs)
@@ -35,12 +34,12 @@ class Form:
         self.fits = self.ports[0] == [x.dtype for x in flatten(inputs)]
         self.kernel = record.flat(record.kernel, attrs)
 
-    def node(self, name: str, inputs: tuple[Ref, ...], controls: tuple[str, ...] = ()) -> Node:
-        """A node that shares the form's attrs and their encoding."""
-        if self._proto is None:
-            self._proto = NodeDef()
-            encode_node(Node("", self.op, (), self.attrs), self._proto)
-        return Node(name, self.op, inputs, self.attrs, controls, "", self._proto)
+    @property
+    def wire(self) -> bytes:
+        """The bytes of a NodeDef of this form that has no name and no inputs."""
+        if not self._wire:
+            self._wire = encode_form(self.op, self.attrs)
+        return self._wire
 
 
 def flatten(inputs: Sequence[Any]) -> list[Any]:

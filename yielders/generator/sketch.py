@@ -13,13 +13,14 @@ from grapple.model import dtypes
 from grapple.model.attrs import Attrs, ShapeAttr
 from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import Node, Ref, encode_nodes
+from grapple.model.nodes import Node, Ref
 from grapple.model.tensors import Shape
 from grapple.ops import Op, all_ops
 from grapple.ops.context import Alone
 from grapple.ops.forms import Form, flatten, form_of
 from grapple.ops.sampling import Draw
 from grapple.protos import FunctionDefLibrary, QueueRunnerDef
+from grapple.yielders.generator.encoding import encode
 from grapple.yielders.generator.menu import Menu
 
 MAX_ELEMENTS = 512
@@ -94,6 +95,7 @@ class Sketch:
         self.effects: list[tuple[Node, int]] = []
         self.gates: list[tuple[Node, int]] = []
         self.eager = False  # The next node takes one for certain.
+        self._forms: dict[Node, Form] = {}
         self._regions = {self.top}
         self._prefix = prefix
         self._counts: dict[str, int] = {}
@@ -132,6 +134,11 @@ class Sketch:
         full = all_ops()[op].signature.defaults | attrs
         node = Node(self.name(op), op, tuple(inputs), full, tuple(controls))
         self.region.nodes.append(node)
+        return node
+
+    def _node(self, stem: str, form: Form, inputs: tuple[Ref, ...]) -> Node:
+        node = Node(self.name(stem), form.op, inputs, form.attrs)
+        self._forms[node] = form
         return node
 
     def known(self, node: Node, value: Array, port: int = 0, like: Known | None = None) -> Known:
@@ -177,7 +184,7 @@ class Sketch:
         dims: Any = x.declared or shape
         if self._vague and not x.declared and d.flip(self._vague):
             dims = None if d.flip(0.15) else tuple([None if d.flip(0.6) else dim for dim in shape])
-        node = _declaring("Placeholder", x.dtype, dims).node(self.name("x"), ())
+        node = self._node("x", _declaring("Placeholder", x.dtype, dims), ())
         if self._fed_inside and d.flip(0.3):  # A pass that folds through this sees another value.
             # TensorFlow's import reads an integer Const as an axis or a size, fed or not.
             stale = x.value if x.dtype.kind == "i" else d.values(shape, x.dtype, 0)
@@ -192,7 +199,7 @@ class Sketch:
         # Grappler doesn't trust a Placeholder's shape, and most of its rewrites need one.
         if dims is not None and self._shaped and d.flip(self._shaped):
             form = _declaring("EnsureShape", x.dtype, dims)
-            node = form.node(self.name("EnsureShape"), (Ref(node.name),))
+            node = self._node("EnsureShape", form, (Ref(node.name),))
             self.top.nodes.append(node)
         self.top.pool.append(x)
         return node
@@ -247,7 +254,7 @@ class Sketch:
             x = self.use(x)
             refs.append(x.ref)
             after, varies, constant = after | x.after, varies or x.varies, constant and x.constant
-        node = form.node(self.name(form.op), tuple(refs))
+        node = self._node(form.op, form, tuple(refs))
         outputs = []
         for port, value in enumerate(values):
             if port not in record.unspecified:
@@ -340,15 +347,16 @@ class Sketch:
         fetch, identity = [], all_ops()["Identity"]
         for x in sinks:
             if waiting or str(x.ref) in self.feed or d.flip(0.85):
-                out = form_of(identity, [x]).node(self.name("out"), (x.ref,), tuple(waiting))
+                out = self._node("out", form_of(identity, [x]), (x.ref,))
+                out.controls = tuple(waiting)
                 self.top.nodes.append(out)
                 fetch.append(out.name)
                 waiting = []
             else:
                 fetch.append(str(x.ref))
-        graph = encode_nodes(
-            self.top.nodes, library=self.library if self.library.function else None
-        )
+        graph = encode(self.top.nodes, self._forms)
+        if self.library.function:
+            graph.library.CopyFrom(self.library)
         for region in self._regions:
             region.forget()
         return GrapplerItem(
