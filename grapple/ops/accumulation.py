@@ -10,7 +10,7 @@ import numpy as np
 from grapple.model import dtypes
 from grapple.model.dtypes import Array, Computed, DType
 from grapple.ops.elementwise import Kernel, tame
-from grapple.ops.numerics import magnitude, sum_noise
+from grapple.ops.numerics import largest, magnitude, sum_noise
 
 
 def divide_by_count(total: Array, count: Array | int) -> Computed:
@@ -56,7 +56,10 @@ def sum_is_defined(add: Kernel, *inputs: Array) -> bool:
 
 def mean_is_defined(add: Kernel, x: Array) -> bool:
     """False if, in some order, the terms overflow before the division."""
-    return not dtypes.is_inexact(x.dtype) or (tame(x) and _stays_in_range(add, [x]))
+    if not dtypes.is_inexact(x.dtype):
+        return True
+    far_from_it = largest(x) * x.size <= dtypes.limits(x.dtype).max / 2
+    return tame(x) and (far_from_it or _stays_in_range(add, [x]))
 
 
 def product_is_defined(multiply: Kernel, x: Array) -> bool:

@@ -16,6 +16,12 @@ def magnitude(x: Array) -> Array:
     return np.asarray(np.abs(x.astype(dtypes.complex128 if x.dtype.kind == "c" else np.float64)))
 
 
+def largest(x: Array) -> float:
+    """The largest magnitude among floats: NaN if there is one, and zero if there are none."""
+    sizes = np.abs(x.ravel())
+    return float(sizes.item(sizes.argmax())) if x.size else 0.0  # `max` is slower on few elements.
+
+
 def sum_noise(total_magnitude: Array, total: Array, terms: int) -> Array:
     """The noise of a sum of `terms` terms, given the sum of their magnitudes and their sum.
 

@@ -13,7 +13,7 @@ import numpy as np
 from grapple import limits
 from grapple.model.dtypes import Array, DType
 from grapple.model.tensors import Dims
-from grapple.ops.numerics import require, widen
+from grapple.ops.numerics import largest, require, widen
 from grapple.ops.sampling import Draw
 from grapple.ops.signature import Attr, choice
 
@@ -179,8 +179,8 @@ def place(extents: Ints, sizes: Ints, sliding: Sliding) -> Window:
 
 
 def largest_finite(x: Array) -> float:
-    size = np.abs(widen(x))
-    return float(size.max(initial=0, where=size < np.inf))
+    size = largest(widen(x))
+    return size if size < np.inf else largest(widen(x[np.isfinite(x)]))
 
 
 def drawn_window(x: Array, sizes: Ints, attrs: dict[str, Any]) -> Window:

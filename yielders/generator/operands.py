@@ -37,7 +37,7 @@ class Picker(Draw):
         self._echoes: list[Known] = []
 
     def values(self, shape: tuple[int, ...], dtype: DType, special: float = 1) -> Array:
-        return super().values(shape, dtype, special * self._awkward)
+        return Draw.values(self, shape, dtype, special * self._awkward)
 
     def size(self) -> int:
         return self.choice(self._sizes) if self._sizes else super().size()
@@ -70,10 +70,11 @@ class Picker(Draw):
 
     def start(self) -> Known:
         """Where to build on: mostly the graph's loose end, or a new input."""
-        pool = [x for x in self.recent() if x.value.size <= _MAX_OPERAND]
-        inside = self.sketch.region.outer is not None
-        if inside or (pool and self.flip(0.55)):
-            pool = [x for x in pool if x.region is self.sketch.region] or [self.fresh()]
+        region, recent = self.sketch.region, self.recent()
+        inside = region.outer is not None
+        if inside or (any(x.value.size <= _MAX_OPERAND for x in recent) and self.flip(0.55)):
+            pool = [x for x in recent if x.region is region and x.value.size <= _MAX_OPERAND]
+            pool = pool or [self.fresh()]
             computed = [x for x in pool if not x.constant] or pool
             return computed[-1] if inside or self.flip(0.6) else self.choice(computed)
         return self.fresh(dtype=None if self.flip(0.8) else self.choice(self.menu.weighted_dtypes))

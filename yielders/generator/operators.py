@@ -103,7 +103,7 @@ def wrapped(p: Picker) -> Known:
 
 def across_types(p: Picker) -> Known:
     """Arithmetic on both sides of a Cast between integers and floats, or between two widths."""
-    options = [pair for pair in _CASTS if all(dtype in p.menu.dtypes for dtype in pair)]
+    options = [pair for pair in _CASTS if p.menu.dtype_set.issuperset(pair)]
     if not options:
         return p.follow(p.start())
     source, target = p.choice(options)

@@ -13,7 +13,7 @@ from grapple.model import dtypes
 from grapple.model.attrs import Attrs, ShapeAttr
 from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import Node, Ref
+from grapple.model.nodes import Node, Ref, parse_ref
 from grapple.model.tensors import Shape
 from grapple.ops import Op, all_ops
 from grapple.ops.context import Alone
@@ -50,7 +50,7 @@ class Known:
         self.region = region
         self.node, self.port = node, port
         if node is not None:
-            self.ref = Ref(node.name, port)
+            self.ref = Ref(node.name, port) if port else parse_ref(node.name)
         self.constant = constant  # a Const, or computed from Consts alone
         self.used = False
         self.after = 0  # a bit for each effect that is sure to come before it
@@ -114,7 +114,7 @@ class Sketch:
 
     def name(self, stem: str) -> str:
         count = self._counts[stem] = self._counts.get(stem, -1) + 1
-        return f"{self._prefix}{stem}_{count}" if count else self._prefix + stem
+        return _numbered(self._prefix, stem, count)
 
     @contextmanager
     def inside(self, region: Region) -> Iterator[None]:
@@ -158,7 +158,7 @@ class Sketch:
         if x.node is None:
             self.region = x.region
             x.node = self._make_const(x) if x.constant else self._make_input(x)
-            x.ref = Ref(x.node.name, 0)
+            x.ref = parse_ref(x.node.name)
             self.region = region
         x.used = True
         if x.region is region:
@@ -199,7 +199,7 @@ class Sketch:
         # Grappler doesn't trust a Placeholder's shape, and most of its rewrites need one.
         if dims is not None and self._shaped and d.flip(self._shaped):
             form = _declaring("EnsureShape", x.dtype, dims)
-            node = self._node("EnsureShape", form, (Ref(node.name),))
+            node = self._node("EnsureShape", form, (parse_ref(node.name),))
             self.top.nodes.append(node)
         self.top.pool.append(x)
         return node
@@ -251,7 +251,9 @@ class Sketch:
         region, refs = self.region, []
         after, varies, constant = 0, not record.pure, record.pure
         for x in flat:
-            x = self.use(x)
+            if x.node is None or x.region is not region:
+                x = self.use(x)
+            x.used = True
             refs.append(x.ref)
             after, varies, constant = after | x.after, varies or x.varies, constant and x.constant
         node = self._node(form.op, form, tuple(refs))
@@ -365,6 +367,11 @@ class Sketch:
 
 
 @lru_cache(maxsize=4096)
+def _numbered(prefix: str, stem: str, count: int) -> str:
+    return f"{prefix}{stem}_{count}" if count else prefix + stem
+
+
+@lru_cache(maxsize=8192)
 def _declaring(op: str, dtype: dtypes.DType, dims: Shape) -> Form:
     typed = {"dtype" if op == "Placeholder" else "T": dtype}
     return Form(all_ops()[op], typed | {"shape": ShapeAttr(dims)})
