@@ -31,7 +31,8 @@ class Form:
             self.problem = str(error)
             return
         self.ports = signature.input_dtypes(attrs), signature.output_dtypes(attrs)
-        self.fits = self.ports[0] == [x.dtype for x in flatten(inputs)]
+        flat = flatten(inputs) if signature.list_inputs else inputs
+        self.fits = self.ports[0] == [x.dtype for x in flat]
         self.kernel = record.flat(record.kernel, attrs)
 
     @property

@@ -50,10 +50,10 @@ class Draw:
 
     def integer(self, low: int, high: int) -> int:
         """From `low` to `high`, both included."""
-        return low + int(self.random() * (high - low + 1))
+        return low + floor(self.random() * (high - low + 1))
 
     def choice(self, options: Sequence[T]) -> T:
-        return options[int(self.random() * len(options))]
+        return options[floor(self.random() * len(options))]
 
     def shuffled(self, options: Sequence[T]) -> list[T]:
         return sorted(options, key=lambda _: self.random())
@@ -159,8 +159,8 @@ class Draw:
 
 
 def _array(elements: list[Any], shape: Sequence[int], dtype: DType) -> Array:
-    array = np.array(elements, dtype)
-    return array if len(shape) == 1 else array.reshape(shape)
+    array = np.array(elements if shape else elements[0], dtype)
+    return array if len(shape) < 2 else array.reshape(shape)
 
 
 @cache

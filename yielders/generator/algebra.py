@@ -11,9 +11,9 @@ import numpy as np
 from grapple.model import dtypes, tensors
 from grapple.ops import Op, all_ops
 from grapple.yielders.generator.kinship import words
+from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.menu import main_dtypes, siblings
 from grapple.yielders.generator.operands import Picker
-from grapple.yielders.generator.sketch import Known
 
 _CORE = words("AddV2 AddV2 Sub Sub Mul Mul Mul RealDiv Maximum Minimum Add")
 _LAYERS = words("MatMul MatMul MatMul Conv2D Conv2D DepthwiseConv2dNative BatchMatMulV2 Conv3D")

@@ -1,6 +1,6 @@
 """What the generator may use, and how often it reaches for each op and dtype."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 from typing import Any
 
@@ -96,7 +96,7 @@ class Menu:
         self.binary = self._narrowed(2)
 
     def dtypes_of(self, record: Op) -> list[DType]:
-        return [dtype for dtype in main_dtypes(record) if dtype in self.dtypes]
+        return list(filter(self.dtype_set.__contains__, main_dtypes(record)))
 
     def _narrowed(self, arity: int) -> dict[DType, list[Op]]:
         return {
@@ -112,8 +112,9 @@ class Menu:
 
 
 @cache
-def main_dtypes(record: Op) -> tuple[DType, ...]:
-    return record.signature.main_dtypes()
+def main_dtypes(record: Op) -> Collection[DType]:
+    """In order. As a dict, since telling two dtypes apart takes NumPy longer than hashing one."""
+    return dict.fromkeys(record.signature.main_dtypes())
 
 
 @cache

@@ -17,9 +17,10 @@ from grapple.model.item import GrapplerItem
 from grapple.model.nodes import Node, Nodes, decode_nodes, encode_nodes
 from grapple.model.order import ENTERS, SWITCHES, topological
 from grapple.ops import all_ops
+from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.menu import Menu, siblings
 from grapple.yielders.generator.operands import Picker
-from grapple.yielders.generator.sketch import MAX_ELEMENTS, Known
+from grapple.yielders.generator.screening import MAX_ELEMENTS
 from grapple.yielders.generator.twins import changed_attrs
 
 _ATTEMPTS = 20
@@ -92,7 +93,7 @@ class Mutator:
             )
             return other is not record or attrs != model.attrs
         sketch, ref = p.sketch, node.inputs[position]
-        sketch.max_elements = max(MAX_ELEMENTS, value.size)
+        sketch.screen.max_elements = max(MAX_ELEMENTS, value.size)
         sketch.top.pool.clear()  # What an earlier change made may come after this node.
         x = y = Known(value.view(), sketch.top, Node(ref.node, ""), ref.port)
         for _ in range(p.integer(1, 2)):

@@ -10,8 +10,9 @@ from grapple.model.dtypes import Array, DType
 from grapple.ops import Op, all_ops
 from grapple.ops.sampling import Draw
 from grapple.yielders.generator.kinship import COUNTERPARTS, KIN, words
+from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.menu import Menu, main_dtypes
-from grapple.yielders.generator.sketch import Known, Sketch
+from grapple.yielders.generator.sketch import Sketch
 
 _MAX_OPERAND = 96
 _RECENT = 24  # Only so many of the latest tensors are considered, so that large graphs stay linear.

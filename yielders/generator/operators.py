@@ -4,8 +4,8 @@ from itertools import permutations
 
 from grapple.model import dtypes
 from grapple.yielders.generator.kinship import KIN, PARTNERS, words
+from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.operands import Picker
-from grapple.yielders.generator.sketch import Known
 from grapple.yielders.generator.twins import sibling
 from grapple.yielders.generator.walks import KINDS, either_way, member, step
 
@@ -70,7 +70,7 @@ def distributed(p: Picker) -> Known:
 def compared(p: Picker) -> Known:
     """A comparison that a term could be moved across, were it not for wrapping: a - b > 0."""
     dtype = p.choice(_WRAPPING)
-    x = p.fresh(dtype=dtype) if dtype in p.menu.dtypes else p.start()
+    x = p.fresh(dtype=dtype) if dtype in p.menu.dtype_set else p.start()
     name = p.counterpart(p.choice(_UNDER_COMPARISONS), x.dtype)
     y = either_way(p, name, x, p.other(x.value.shape, x.dtype)) or x
     bound = p.special((), y.dtype, 0) if p.flip() else p.ordinary((), y.dtype)
@@ -79,7 +79,7 @@ def compared(p: Picker) -> Known:
 
 def _of_any_kind(p: Picker, share: float) -> Known:
     dtype = p.choice(KINDS)
-    return p.fresh(dtype=dtype) if dtype in p.menu.dtypes and p.flip(share) else p.start()
+    return p.fresh(dtype=dtype) if dtype in p.menu.dtype_set and p.flip(share) else p.start()
 
 
 def wrapped(p: Picker) -> Known:

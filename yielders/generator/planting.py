@@ -17,9 +17,9 @@ from grapple.model.nodes import Node, Ref, parse_ref
 from grapple.model.order import ancestors, topological
 from grapple.ops import all_ops
 from grapple.yielders.generator.kinship import KIN, words
+from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.menu import siblings
 from grapple.yielders.generator.operands import Picker
-from grapple.yielders.generator.sketch import Known
 from grapple.yielders.generator.twins import changed_attrs, changed_constant, shared_settings
 
 _MUTATIONS = words("constant*3 op*4 attr*2 shape*2 order role share port repeat")
@@ -96,7 +96,7 @@ class _Planting:
         takes = [all_ops()[name].signature.main_dtypes() for name in sorted(pattern.ops)]
         # What holds for real floats is most often wrong for integers and complex numbers.
         dtype = p.choice(_OTHER_KINDS) if mutate and p.flip(0.3) else p.main_dtype
-        retype = (mutate or dtypes.float32 not in p.menu.dtypes) and dtype in p.menu.dtypes
+        retype = (mutate or dtypes.float32 not in p.menu.dtype_set) and dtype in p.menu.dtype_set
         fits = retype and dtype in dtypes.NUMBERS and all(dtype in t for t in takes)
         self._dtype = dtype if fits else dtypes.float32
 

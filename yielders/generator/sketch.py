@@ -1,14 +1,12 @@
 """The graph under construction, with the value of each of its tensors."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from grapple.errors import GrappleError
 from grapple.model import dtypes
 from grapple.model.attrs import Attrs, ShapeAttr
 from grapple.model.dtypes import Array
@@ -16,64 +14,15 @@ from grapple.model.item import GrapplerItem
 from grapple.model.nodes import Node, Ref, parse_ref
 from grapple.model.tensors import Shape
 from grapple.ops import Op, all_ops
-from grapple.ops.context import Alone
 from grapple.ops.forms import Form, flatten, form_of
 from grapple.ops.sampling import Draw
 from grapple.protos import FunctionDefLibrary, QueueRunnerDef
 from grapple.yielders.generator.encoding import encode
+from grapple.yielders.generator.known import Known, Region
 from grapple.yielders.generator.menu import Menu
+from grapple.yielders.generator.screening import Screen
 
-MAX_ELEMENTS = 512
-_MAX_RANK = 5  # Past this, many of TensorFlow's kernels refuse.
 _DEVICES = ("/device:CPU:0", "/device:CPU:1")
-_ALONE = Alone()
-
-
-class Known:
-    """A tensor and its value. A leaf has no node, and so no `ref`, until something reads it."""
-
-    __slots__ = (
-        *("value", "dtype", "region", "node", "port", "ref"),
-        *("constant", "used", "after", "varies", "sources", "declared"),
-    )
-
-    def __init__(
-        self,
-        value: Array,
-        region: "Region",
-        node: Node | None = None,
-        port: int = 0,
-        constant: bool = False,
-    ) -> None:
-        self.value = value
-        self.dtype: dtypes.DType = value.dtype
-        self.region = region
-        self.node, self.port = node, port
-        if node is not None:
-            self.ref = Ref(node.name, port) if port else parse_ref(node.name)
-        self.constant = constant  # a Const, or computed from Consts alone
-        self.used = False
-        self.after = 0  # a bit for each effect that is sure to come before it
-        self.varies = False  # from one step to the next
-        self.sources: Sequence[Any] = ()  # its node's inputs, one entry per argument
-        self.declared: Shape = None  # for an input whose declared shape isn't left to chance
-
-
-@dataclass(eq=False)
-class Region:
-    """The top level, a branch, a loop's body or a function."""
-
-    nodes: list[Node]
-    outer: "Region | None" = None
-    bring_in: Callable[[Known], Known] | None = None  # through a Switch, an Enter or an argument
-    pivot: tuple[str, ...] = ()  # the control inputs that tie a Const to it
-    pool: list[Known] = field(default_factory=list)
-    brought: dict[Known, Known] = field(default_factory=dict)
-    computed: list[tuple[Form, Node]] = field(default_factory=list)
-
-    def forget(self) -> None:
-        """Its tensors point back at it, and all of them would wait for the cycle collector."""
-        self.pool, self.brought, self.bring_in = [], {}, None
 
 
 class Sketch:
@@ -83,7 +32,7 @@ class Sketch:
         self.top = self.region = Region([])
         self.ops = 0  # how many computing ops there are, leaves and scaffolding aside
         self.wanted_ops = 0
-        self.max_elements = MAX_ELEMENTS
+        self.screen = Screen(menu, draw)
         self.feed: dict[str, Array] = {}
         self.init_ops: list[str] = []
         self.variables: dict[str, Array] = {}
@@ -243,7 +192,7 @@ class Sketch:
         """
         flat = flatten(inputs) if record.signature.list_inputs else inputs
         form = form_of(record, inputs, attrs)
-        values = self._compute(form, flat)
+        values = self.screen.outputs(form, flat)
         if not values or (size is not None and size != values[0].size):
             return []
         if like and (values[0].dtype, values[0].shape) != (like.dtype, like.value.shape):
@@ -275,41 +224,6 @@ class Sketch:
         if dtypes.is_inexact(x.dtype):
             x.value = self.feed[str(x.ref)] = self.draw.values(x.value.shape, x.dtype, 0)
             x.constant, x.after, x.sources = False, 0, ()
-
-    def _compute(self, form: Form, inputs: Sequence[Known]) -> list[Array]:
-        name, allowed = form.op, self.menu.dtype_set
-        if not form.fits or name not in self.menu.allowed:
-            return []
-        arrays = []
-        for x in inputs:
-            if x.node is None and not x.constant and x.dtype not in allowed:
-                return []
-            arrays.append(x.value)
-        if "Conv" in name and _upsets_onednn(name, inputs):
-            return []
-        values = evaluate(form, arrays)
-        for y in values:
-            if y.size > self.max_elements or y.ndim > _MAX_RANK or y.dtype not in allowed:
-                return []
-        if not values or not values[0].size:
-            # TensorFlow refuses some windows that don't fit, depending on the CPU.
-            return [] if "padding" in form.attrs else values
-        return values if self._is_telling(values[0]) else []
-
-    def _is_telling(self, value: Array) -> bool:
-        """Keeps out subnormals, which TensorFlow flushes, and most results that drown in NaN."""
-        if not dtypes.is_inexact(value.dtype):
-            return True
-        _, tiny, huge = dtypes.limits(value.dtype)
-        sizes = np.abs(value.ravel())
-        # On small arrays, `min` and `any` take four times as long as `argmin` and `count_nonzero`.
-        has_small = not sizes.item(sizes.argmin()) >= tiny
-        if has_small and value.dtype != dtypes.float16 and np.count_nonzero(sizes[sizes < tiny]):
-            return False
-        if sizes.item(sizes.argmax()) <= huge:
-            return True
-        finite = int(np.count_nonzero(np.isfinite(sizes)))
-        return finite * 2 >= value.size or self.draw.flip(0.8 if finite else 0.5)
 
     def effect(self, node: Node, after: int, gate: bool = True) -> int:
         """Notes a node that must run. Gives the bits of it and of all that comes before it."""
@@ -377,32 +291,5 @@ def _declaring(op: str, dtype: dtypes.DType, dims: Shape) -> Form:
     return Form(all_ops()[op], typed | {"shape": ShapeAttr(dims)})
 
 
-def _upsets_onednn(convolution: str, inputs: Sequence[Known]) -> bool:
-    if convolution == "DepthwiseConv2dNative" and inputs[1].value.shape[2:] == (1, 1):
-        return True  # It would mistake a later Conv2D of these sizes for this one.
-    return any(map(_pads_batch_or_depth, inputs))
-
-
-def _pads_batch_or_depth(x: Known) -> bool:
-    """With oneDNN, TensorFlow wrongly merges such a Pad into a convolution, optimizer or not."""
-    if x.node is None or x.node.op != "Pad" or not x.sources:
-        return False
-    return bool(x.value.ndim > 1 and x.sources[1].value[[0, -1]].any())
-
-
 def _has_finite(x: Known) -> bool:
     return bool(np.isfinite(x.value).any() if dtypes.is_inexact(x.dtype) else x.value.size)
-
-
-def evaluate(form: Form, inputs: list[Array]) -> list[Array]:
-    """An op's outputs, or nothing if TensorFlow would refuse or leave the result open."""
-    record = form.record
-    try:
-        result = form.kernel(*inputs, ctx=_ALONE) if record.wants_context else form.kernel(*inputs)
-    except (ValueError, IndexError, ArithmeticError, GrappleError):
-        return []
-    if record.defined is not None and not record.is_defined(inputs, form.attrs):
-        return []
-    if record.signature.one_output:
-        return [np.asarray(result)]
-    return [np.asarray(y) for y in record.signature.flatten(result)]

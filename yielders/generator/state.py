@@ -14,8 +14,8 @@ from grapple.model.nodes import Node, Ref
 from grapple.ops import all_ops
 from grapple.protos import QueueRunnerDef
 from grapple.yielders.generator.kinship import words
+from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.operands import Picker
-from grapple.yielders.generator.sketch import Known
 
 _STATE_DTYPES = (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64)
 # Writes, reads and twin writes, in order.
@@ -31,7 +31,7 @@ _UPDATES: dict[str, Callable[[Array, Array], Array]] = {
 
 
 def state_dtype(p: Picker) -> dtypes.DType | None:
-    allowed = [dtype for dtype in _STATE_DTYPES if dtype in p.menu.dtypes]
+    allowed = [dtype for dtype in _STATE_DTYPES if dtype in p.menu.dtype_set]
     return p.main_dtype if p.main_dtype in allowed else next(iter(allowed), None)
 
 

@@ -11,8 +11,9 @@ from grapple.model.attrs import Attrs, Function
 from grapple.model.dtypes import Array
 from grapple.model.nodes import Node, Nodes, Ref
 from grapple.ops import all_ops
+from grapple.yielders.generator.known import Known, Region
 from grapple.yielders.generator.operands import Picker
-from grapple.yielders.generator.sketch import Known, Region, evaluate
+from grapple.yielders.generator.screening import evaluate
 from grapple.yielders.generator.state import new_variable, write_node
 
 Motif: TypeAlias = Callable[[Picker], Known | None]
@@ -111,7 +112,7 @@ def switch_and_merge(p: Picker, inner: Motif) -> Known:
     taken = a if int(pred.value) == first else b
     arms = p.shuffled([a, b])
     merge = sketch.add("Merge", [y.ref for y in arms], T=a.dtype, N=2)
-    if p.flip(0.2) and dtypes.int32 in p.menu.dtypes:
+    if p.flip(0.2) and dtypes.int32 in p.menu.dtype_set:
         sketch.extra_fetches.append(_outcome(p, merge, np.array(arms.index(taken), np.int32), 1))
     return _outcome(p, merge, taken.value)
 

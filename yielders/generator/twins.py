@@ -9,8 +9,8 @@ from grapple.model.attrs import Attrs
 from grapple.ops import Op, all_ops
 from grapple.ops.forms import flatten
 from grapple.yielders.generator.kinship import words
+from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.operands import Picker
-from grapple.yielders.generator.sketch import Known
 
 _WITH_ATTRS = words(
     """MatMul*3 Conv2D*2 MaxPool*2 LeakyRelu*2 Sum*2 Cumsum*2 Mean Max AvgPool BatchMatMulV2 Pack

@@ -8,9 +8,9 @@ from grapple.model import dtypes
 from grapple.ops import Op, Trait, all_ops
 from grapple.yielders.generator.algebra import rejoined, with_special
 from grapple.yielders.generator.kinship import KIN, PARTNERS, words
+from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.menu import main_dtypes, siblings
 from grapple.yielders.generator.operands import Picker
-from grapple.yielders.generator.sketch import Known
 from grapple.yielders.generator.twins import shared_settings, sibling
 
 _FAMILIES = {
@@ -163,7 +163,7 @@ def twice(p: Picker) -> Known:
 def behind_a_move(p: Picker) -> Known:
     """An op that a Transpose, a Pad or the like could be moved across, or folded into."""
     dtype = p.choice(KINDS) if p.flip(0.3) else p.main_dtype
-    dtype = dtype if dtype in p.menu.dtypes else p.main_dtype
+    dtype = dtype if dtype in p.menu.dtype_set else p.main_dtype
     family = p.choice(_BEHIND_MOVERS)
     mover, record = member(p, _MOVERS, dtype), member(p, _FAMILIES[family], dtype)
     if mover is None or record is None:

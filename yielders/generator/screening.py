@@ -1,0 +1,87 @@
+"""Computes a node before it is added, and keeps out those that would tell nothing."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from grapple.errors import GrappleError
+from grapple.model import dtypes
+from grapple.model.dtypes import Array
+from grapple.ops.context import Alone
+from grapple.ops.forms import Form
+from grapple.ops.sampling import Draw
+from grapple.yielders.generator.known import Known
+from grapple.yielders.generator.menu import Menu
+
+MAX_ELEMENTS = 512
+_MAX_RANK = 5  # Past this, many of TensorFlow's kernels refuse.
+_ALONE = Alone()
+
+
+class Screen:
+    def __init__(self, menu: Menu, draw: Draw) -> None:
+        self._menu, self._draw = menu, draw
+        self.max_elements = MAX_ELEMENTS
+
+    def outputs(self, form: Form, inputs: Sequence[Known]) -> list[Array]:
+        """What a node would give, or nothing if it is not to be added."""
+        name, allowed = form.op, self._menu.dtype_set
+        if not form.fits or name not in self._menu.allowed:
+            return []
+        arrays = []
+        for x in inputs:
+            if x.node is None and not x.constant and x.dtype not in allowed:
+                return []
+            arrays.append(x.value)
+        if "Conv" in name and _upsets_onednn(name, inputs):
+            return []
+        values = evaluate(form, arrays)
+        for y in values:
+            if y.size > self.max_elements or y.ndim > _MAX_RANK or y.dtype not in allowed:
+                return []
+        if not values or not values[0].size:
+            # TensorFlow refuses some windows that don't fit, depending on the CPU.
+            return [] if "padding" in form.attrs else values
+        return values if self._is_telling(values[0]) else []
+
+    def _is_telling(self, value: Array) -> bool:
+        """Keeps out subnormals, which TensorFlow flushes, and most results that drown in NaN."""
+        if not dtypes.is_inexact(value.dtype):
+            return True
+        _, tiny, huge = dtypes.limits(value.dtype)
+        sizes = np.abs(value.ravel())
+        # On small arrays, `min` and `any` take four times as long as `argmin` and `count_nonzero`.
+        has_small = not sizes.item(sizes.argmin()) >= tiny
+        if has_small and value.dtype != dtypes.float16 and np.count_nonzero(sizes[sizes < tiny]):
+            return False
+        if sizes.item(sizes.argmax()) <= huge:
+            return True
+        finite = int(np.count_nonzero(np.isfinite(sizes)))
+        return finite * 2 >= value.size or self._draw.flip(0.8 if finite else 0.5)
+
+
+def _upsets_onednn(convolution: str, inputs: Sequence[Known]) -> bool:
+    if convolution == "DepthwiseConv2dNative" and inputs[1].value.shape[2:] == (1, 1):
+        return True  # It would mistake a later Conv2D of these sizes for this one.
+    return any(map(_pads_batch_or_depth, inputs))
+
+
+def _pads_batch_or_depth(x: Known) -> bool:
+    """With oneDNN, TensorFlow wrongly merges such a Pad into a convolution, optimizer or not."""
+    if x.node is None or x.node.op != "Pad" or not x.sources:
+        return False
+    return bool(x.value.ndim > 1 and x.sources[1].value[[0, -1]].any())
+
+
+def evaluate(form: Form, inputs: list[Array]) -> list[Array]:
+    """An op's outputs, or nothing if TensorFlow would refuse or leave the result open."""
+    record = form.record
+    try:
+        result = form.kernel(*inputs, ctx=_ALONE) if record.wants_context else form.kernel(*inputs)
+    except (ValueError, IndexError, ArithmeticError, GrappleError):
+        return []
+    if record.defined is not None and not record.is_defined(inputs, form.attrs):
+        return []
+    if record.signature.one_output:
+        return [np.asarray(result)]
+    return [np.asarray(y) for y in record.signature.flatten(result)]
