@@ -1,7 +1,8 @@
 """How time and memory grow with a graph: `python -m benchmarks.scaling [WORK ...]`.
 
 Each work runs on staged graphs of 10,000 and 100,000 nodes, in a new process. Its memory is how far
-it raises the peak RSS, its input included. The exit status is 1 if a goal is missed.
+it raises the peak RSS, its input included. Figures are medians of three turns. The exit status is 1
+if a goal is missed.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
@@ -32,6 +34,7 @@ SIZES = (10_000, 100_000)
 WIDTHS = {"deep": 1, "deep-4": 4, "wide": None}  # None is one stage of all the nodes.
 WORKS = ("yield", "load", *BUILT_IN, "evaluate", "verify")
 _WARM_UP_SIZE = 40
+_TURNS = 3
 _MAX_GROWTH = 13
 _MAX_RSS = 10**9
 _MAX_LIVE_TENSORS = 4
@@ -100,7 +103,8 @@ def _say(text: str, met: bool) -> bool:
 
 
 def _check_growth(work: str, folder: str, shape: str) -> bool:
-    small, large = (apart(partial(_cost, work, folder, shape, size)) for size in SIZES)
+    turns = [[apart(partial(_cost, work, folder, shape, n)) for n in SIZES] for _ in range(_TURNS)]
+    small, large = (Cost(*map(median, zip(*costs))) for costs in zip(*turns))
     slower, larger = large.seconds / small.seconds, large.added_bytes / small.added_bytes
     return _say(
         f"{shape:8}{work:17}{duration(small.seconds):>11}{duration(large.seconds):>11}"

@@ -43,7 +43,7 @@ def _decode_small(proto: NodeDef) -> Node:
     node = complete(decode_node(proto))
     with suppress(GrappleError):  # The check of the whole graph reports it.
         node.ports = checked_ports(node)
-    if node.ports is not None and len(key) <= _MAX_BYTES:
+    if node.ports is not None and _is_worth_keeping(key, node.ports):
         if len(_forms) >= _MAX_ENTRIES:
             _forms.clear()
         _forms[key] = node.attrs.copy(), node.ports
@@ -58,13 +58,17 @@ def recall(proto: NodeDef) -> Node:
     model = _nodes.get(key)
     if model is None:
         model = _decode_small(proto)
-        if model.ports is None or len(key) > _MAX_BYTES:
+        if model.ports is None or not _is_worth_keeping(key, model.ports):
             return model
         if len(_nodes) >= _MAX_ENTRIES:
             _nodes.clear()
         _nodes[key], model.source = model, None
     name, op, inputs, controls = model.name, model.op, model.inputs, model.controls
     return Node(name, op, inputs, model.attrs.copy(), controls, model.device, proto, model.ports)
+
+
+def _is_worth_keeping(key: bytes, ports: Ports) -> bool:
+    return len(key) + len(ports[0]) + len(ports[1]) <= _MAX_BYTES
 
 
 def _is_large(proto: NodeDef) -> bool:

@@ -98,6 +98,15 @@ class Run:
                     if observer is not None:
                         value = observer(self.scope, unit, inputs, (value,))[0]
                     slots[unit.outputs[0]] = value
+            elif unit.updates and observer is None:
+                with self.state.lock:
+                    try:
+                        value = unit.kernel(*unit.gather(slots))
+                    except Exception as error:
+                        raise _blame(unit, error) from error
+                    self.state.notify()
+                if unit.outputs:
+                    slots[unit.outputs[0]] = value
             elif parked := self.run_unit(unit, slots, may_park=plan is not None):
                 assert plan is not None
                 Dataflow(self, plan, slots).run(parked)

@@ -35,7 +35,7 @@ from grapple.ops import Op, Trait
 
 _FRAMING = ENTERS | EXITS | NEXT_ITERATIONS
 _PASSING = frozenset({"Enter", "Exit", "NextIteration", "LoopCond"})
-_FLOW = Trait.FLOW
+_FLOW, _WRITES = Trait.FLOW, Trait.WRITES
 _LATE = Trait.WRITES | Trait.CALLS
 _SPECIAL = Trait.STATEFUL | Trait.CALLS | Trait.FLOW
 
@@ -51,6 +51,8 @@ class Step:
     # A pure function of arrays to one array, which the executor's fastest path can run.
     plain: bool
     gather: Callable[[list[Any]], Sequence[Any]]  # takes its inputs from the slots
+    # It only changes the variables that it is given, and gives none or the first: also a fast path.
+    updates: bool = False
     guarded: bool = False  # it comes after old-style control flow, and may be dead
     reads: Sequence[int] = ()  # the inputs that are references, read as the step starts
     # Only if it is guarded: the slots that say whether the control inputs ran, and the
@@ -70,7 +72,7 @@ class Loop:
     exits: list[tuple[int, int]] = field(default_factory=list)  # to the enclosing frame
     outputs: list[int] = field(default_factory=list)
     frees: Sequence[int] = ()
-    plain = False
+    plain = updates = False
 
 
 Unit: TypeAlias = Step | Loop
@@ -221,6 +223,8 @@ class Planner:
             step.guarded, step.ran = True, slot_of((name, -1))
             step.controls = [slot_of((c, -1)) for c in node.controls if c in self._guarded]
             step.plain = step.plain or (node.op in _PASSING and not step.reads)
+        elif op.has(_WRITES) and not (step.reads or op.blocks or op.wants_context):
+            step.updates = not types or (signature.one_output and signature.ref_outputs)
         return step
 
     def _structure(

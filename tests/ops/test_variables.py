@@ -191,3 +191,8 @@ def test_a_fed_variable_cannot_be_assigned():
     ref = op.VariableV2(shape=[], dtype="float32", name="v")
     with pytest.raises(GrappleError, match="needs a variable"):
         Session(graph(op.AssignAdd(ref, 1, name="add"))).run("add", {"v": 1.0})
+
+
+def test_refuses_one_shared_name_for_two_dtypes(tf):
+    refs = [op.VariableV2(shape=[], dtype=dtype, shared_name="s") for dtype in ("float32", "int32")]
+    assert_engines_refuse(item(*map(op.IsVariableInitialized, refs)))

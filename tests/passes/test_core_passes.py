@@ -84,6 +84,12 @@ def test_cse_merges_equal_and_commuted_nodes():
     assert_op_counts(after, Mul=1, Exp=1)
 
 
+def test_cse_merges_the_inputs_of_a_duplicate_that_has_to_stay():
+    before = item(op.Exp(-x), op.Neg(op.Exp(-x), name="opaque"))
+    before.graph.node[-1].op = "SomeoneElsesOp"
+    assert_op_counts(grapple.optimize(before, "cse"), Neg=1, Exp=2)
+
+
 def random_numbers():
     return op.RandomUniform(SHAPE, dtype="float32")
 
