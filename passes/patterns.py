@@ -79,7 +79,7 @@ class Value(Tensor):
         if self._inputs is None:
             types = ports_of(self.node)[0] if self.op else []
             self._inputs = [Value(self.graph, r, t, self) for r, t in zip(self.node.inputs, types)]
-        return self._inputs
+        return self._inputs.copy()  # The next rule gets this same value.
 
     def forget(self) -> None:
         """A value and its inputs point at each other, and would keep the graph in memory."""

@@ -158,11 +158,6 @@ class _Index:
             for name in op_names(member.pattern):
                 self.by_op.setdefault(name, []).append(member)
         self._numbers = {n for r in rules for signs in r.signs for n in signs if isinstance(n, int)}
-        self._fitting = lru_cache(maxsize=4096)(self._filter)
-
-    def _filter(self, op: str, *signs: Any) -> list[Rule]:
-        lacks = frozenset(signs).isdisjoint
-        return [member for member in self.by_op.get(op, ()) if not any(map(lacks, member.signs))]
 
     def candidates(self, node: Node, nodes: Nodes) -> list[Rule]:
         """A node's signs are its dtype, its inputs' ops, and each constant's first element."""
@@ -174,7 +169,13 @@ class _Index:
                 value = source.attrs["value"]
                 if type(value) is np.ndarray and value.size and value.item(0) in self._numbers:
                     signs[value.item(0)] = None
-        return self._fitting(node.op, *signs)
+        return _fitting(self, node.op, *signs)
+
+
+@lru_cache(maxsize=8192)
+def _fitting(index: _Index, op: str, *signs: Any) -> list[Rule]:
+    lacks = frozenset(signs).isdisjoint
+    return [member for member in index.by_op.get(op, ()) if not any(map(lacks, member.signs))]
 
 
 def _sweep(graph: Rewriter, owner: GraphPass, index: _Index) -> None:

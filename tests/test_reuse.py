@@ -1,6 +1,7 @@
 """What is worked out once and shared must not show in any result, nor keep a graph in memory."""
 
 import gc
+import pickle
 from contextlib import contextmanager
 from itertools import islice
 
@@ -12,6 +13,8 @@ from grapple import GrappleError
 from grapple.analysis.validation import CheckedGraph, validate
 from grapple.expr import const, function, item, op, placeholder
 from grapple.model.nodes import Node, decode_nodes, encode_nodes
+from grapple.rules import RuleSet, rule, variables
+from grapple.testing import assert_op_counts, assert_preserves
 from grapple.yielders import RandomGraphYielder, TrivialTestGraphInputYielder
 
 x = placeholder("x", [2, 3])
@@ -45,6 +48,36 @@ def test_attrs_that_python_takes_for_equal_stay_apart():
         item(op.Sum(x, 0, keep_dims=1))
 
 
+def test_a_refused_attr_does_not_spoil_its_correction():
+    with pytest.raises(GrappleError, match="can't be the value of an attr"):
+        item(op.Neg(x, _note=["a"]))
+    assert attr(op.Neg(x, _note=("a",)), "_note").list.s == [b"a"]
+
+
+def test_a_shape_takes_any_whole_numbers_and_nothing_else():
+    assert item(placeholder("p", [np.array(7), np.int8(2)])).feed["p"].shape == (7, 2)
+    with pytest.raises(GrappleError, match="whole numbers"):
+        item(placeholder("p", [7.0, 2]))
+
+
+def test_an_iterator_of_operands_is_read_once():
+    assert grapple.evaluate(item(op.AddN(iter([1.0, 2.0, 3.0])))) == [6]
+
+
+def test_a_guard_that_reorders_inputs_does_not_mislead_the_next_rule():
+    a, b = variables("a b")
+    meddling = rule("meddling", a - b, a, when=lambda root: root.inputs.reverse())
+    rules = RuleSet("both", [meddling, rule("as-sum", a - b, a + -b)])
+    assert_op_counts(assert_preserves(rules, item(x - op.Exp(x))), Sub=0)
+
+
+def test_rules_that_have_run_can_be_sent_to_another_process():
+    a, b = variables("a b")
+    rules, subject = RuleSet("one", [rule("as-sum", a - b, a + -b)]), item(x - op.Exp(x))
+    after = rules(subject)
+    assert pickle.loads(pickle.dumps(rules))(subject) == after != subject
+
+
 def test_functions_of_one_name_in_two_items_keep_their_bodies():
     def called(body):
         a = placeholder("a")
@@ -66,6 +99,10 @@ def test_the_generators_joined_bytes_are_the_plain_encoding():
         assert len(set(wires)) == 1
 
 
+def nodes():
+    return sum(type(thing) is Node for thing in gc.get_objects())
+
+
 @contextmanager
 def no_collector():
     gc.collect()
@@ -82,12 +119,19 @@ def no_collector():
     ids=["evaluate", "optimize", "verify"],
 )
 def test_a_graph_is_freed_without_the_cycle_collector(work):
-    def nodes():
-        return sum(type(thing) is Node for thing in gc.get_objects())
-
     staged = next(iter(TrivialTestGraphInputYielder(150, 4, unary_op="Sign")))
     work(staged)
     with no_collector():
         before = nodes()
         work(staged)
+        assert nodes() - before < 100
+
+
+def test_an_extended_session_keeps_no_earlier_graph():
+    staged = next(iter(TrivialTestGraphInputYielder(600, 1, unary_op="Sign")))
+    with grapple.Session(staged.graph) as session, no_collector():
+        before = nodes()
+        for number in range(3):
+            session.make_callable([], ["y"])()
+            session.extend(item(const(1.0, name=f"more{number}")).graph)
         assert nodes() - before < 100

@@ -177,33 +177,38 @@ class Emitter:
 
     def _inputs(self, record: ops.Op, expr: Expr) -> list[Any]:
         """A tensor, or a list of them, for each argument."""
+        arguments = record.signature.inputs
+        groups = [list(arg) if a.is_list else [arg] for a, arg in zip(arguments, expr.args)]
         inputs: list[Any] = []
-        for argument, arg in zip(record.signature.inputs, expr.args):
-            group = []
-            for x in arg if argument.is_list else (arg,):
+        for argument, group in zip(arguments, groups):
+            found = []
+            for x in group:
                 if isinstance(x, Operand):
-                    group.append(self._tensor(x))
+                    found.append(self._tensor(x))
                 else:
-                    group.append(self.emit(constant(x, self._dtype_for(record, expr, argument))))
-            inputs.append(group if argument.is_list else group[0])
+                    dtype = self._dtype_for(argument, record, expr, groups)
+                    found.append(self.emit(constant(x, dtype)))
+            inputs.append(found if argument.is_list else found[0])
         return inputs
 
-    def _dtype_for(self, record: ops.Op, expr: Expr, argument: Argument) -> Any:
+    def _dtype_for(
+        self, argument: Argument, record: ops.Op, expr: Expr, groups: list[list[Any]]
+    ) -> Any:
         """A plain number takes the dtype of the operands that it must agree with."""
         key = argument.type_attr
         if not key or record.signature.attrs[key].kind != "type":
             return argument.dtype
         if key in expr.attrs:
             return expr.attrs[key]
-        for other, arg in zip(record.signature.inputs, expr.args):
-            for x in (arg if other.is_list else (arg,)) if other.type_attr == key else ():
+        for other, group in zip(record.signature.inputs, groups):
+            for x in group if other.type_attr == key else ():
                 if isinstance(x, Operand):
                     return self._tensor(x).dtype
         return None
 
 
 def _result_types(attrs: Attrs) -> Attrs:
-    for value in attrs.values():
+    for value in reversed(attrs.values()):
         function = value[0] if isinstance(value, list | tuple) and value else value
         if isinstance(function, Definition):
             inner = Emitter(lambda expr: "", lambda node: None)

@@ -194,6 +194,7 @@ class Session:
                 elif known[name] != function:
                     raise InvalidGraphError(f"the Session already has another function {name!r}")
             self._program, self._graph = Program(extended), extended
+            self._state.slots.clear()  # Its plans would keep each earlier graph in memory.
 
     def close(self) -> None:
         """Cancels runs that block or loop, and waits for the others."""

@@ -1,6 +1,7 @@
 """All of a node but its name and its inputs. Few forms occur, so each is worked out only once."""
 
 from collections.abc import Sequence
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -73,12 +74,12 @@ class _Unique(Exception):
 def _attr_key(value: Any) -> Any:
     """Tells apart what Python takes for equal: 1, 1.0 and True, or 0.0 and -0.0."""
     kind = type(value)
-    if kind in (int, bool, str) or isinstance(value, np.dtype):
+    if kind in (int, bool, str, NoneType) or isinstance(value, np.dtype):
         return kind, value
     if kind in (tuple, list):
-        return tuple(map(_attr_key, value))
+        return kind, *map(_attr_key, value)
     if kind is float:
         return value.hex()
     if kind is ShapeAttr:
-        return kind, value.dims
+        return kind, _attr_key(value.dims)
     raise _Unique

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from operator import index
 from typing import Any, NamedTuple, get_args, get_origin
 
 import numpy as np
@@ -72,11 +73,20 @@ class Attr:
             return tensors.as_tensor(value)
         if self.kind == "float":
             return float(np.float32(value))
-        if self.kind == "shape" and not isinstance(value, ShapeAttr):
-            return ShapeAttr(None if value is None else tuple(value))
+        if self.kind == "shape":
+            return _shape(value.dims if isinstance(value, ShapeAttr) else value)
         if self.kind == "func" and isinstance(value, str):
             return Function(value)
         return value.item() if isinstance(value, np.generic) else value
+
+
+def _shape(dims: Any) -> ShapeAttr:
+    try:
+        return ShapeAttr(
+            None if dims is None else tuple(d if d is None else index(d) for d in dims)
+        )
+    except TypeError:
+        raise GrappleError(f"a shape is a list of whole numbers and None, not {dims!r}") from None
 
 
 def types(allowed: Sequence[DType] | None = None, default: DType | None = None) -> Attr:

@@ -70,7 +70,7 @@ def _add_scaled(total: Array, terms: Array, factor: Any, decay: Any = 1.0) -> No
     BLAS does this in one pass, but skips a factor of zero, which must still spread a NaN. Its axpy
     would start threads at these sizes, so the terms go in as a matrix of one column.
     """
-    if total.dtype is float32 and len(total) >= _MIN_BLAS_LENGTH and factor and decay:
+    if len(total) >= _MIN_BLAS_LENGTH and total.dtype == float32 and factor and decay:
         _sgemv()(float(factor), terms, _ONE, float(decay), total, 0, 1, 0, 1, 0, True)
         return
     if type(decay) is not float:

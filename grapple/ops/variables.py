@@ -26,7 +26,6 @@ class _RefVariable(Variable):
 
     def __init__(self, name: str, shape: Any, dtype: DType) -> None:
         super().__init__(name)
-        self.holds = dtype
         self.declared = shape or ()  # TensorFlow takes an unknown rank for a scalar.
         require(is_known(self.declared), "its shape must be complete, or of unknown rank")
         if 0 in self.declared:
@@ -58,7 +57,9 @@ def ref_variable(
     *, shape: ShapeAttr, dtype: DType, container: str, shared_name: str, ctx: Context
 ) -> Variable:
     key = resource_key(ctx.name, container, shared_name)
-    return as_variable(ctx.shared(key, lambda: _RefVariable(key, shape.dims, dtype)), dtype)
+    variable = as_variable(ctx.shared(key, lambda: _RefVariable(key, shape.dims, dtype)), dtype)
+    variable.holds = dtype  # This runs once in a Session, and so can't check later values.
+    return variable
 
 
 def _declared_shape(*, shape: ShapeAttr) -> Shape:
