@@ -7,12 +7,10 @@ import numpy as np
 
 from grapple.model import dtypes
 from grapple.model.dtypes import Array
-from grapple.verifier.noise import Mode
+from grapple.verifier.noise import SPREADS, Mode
 from grapple.verifier.outcomes import Label, Outcome, as_reals, same_bits
 from grapple.verifier.verdict import Element
 
-# An element's allowance, as a multiple of its root-mean-square deviation over the probes.
-SPREADS = 8
 # A difference is accepted as soon as the allowance covers it, but a few samples can overstate a
 # spread, so they count for less. Nothing is called a fault before the last stage.
 _STAGES = ((2, 3), (4, 5), (12, SPREADS), (64, SPREADS))

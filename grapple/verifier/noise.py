@@ -29,6 +29,8 @@ _EXTREMES = frozenset(
 )
 _PASSES_ON = Trait.CALLS | Trait.FLOW
 _POOL_SIZE = 1 << 14
+# An element's allowance, as a multiple of its root-mean-square deviation over the probes.
+SPREADS = 8
 
 
 class Mode(enum.Enum):
@@ -56,6 +58,10 @@ def _can_jump(step: Step, inputs: Sequence[Any]) -> bool:
     if not step.op.has(Trait.DISCONTINUOUS) and all(map(is_inexact, step.dtypes)):
         return False
     return any(map(_is_float, inputs))
+
+
+def _is_jump(new: Array, old: Array) -> Array:
+    return np.asarray(magnitude(new - old) > magnitude(old) / 4)
 
 
 def _bias_of_equal_terms(step: Step, inputs: Sequence[Any]) -> float:
@@ -244,14 +250,17 @@ class Probe:
         if not _is_float(y):
             return jumped
         noise = magnitude(y - old) + magnitude(old) * dtypes.limits(y.dtype).eps
-        return np.where(magnitude(jumped - old) <= 2 * self._gain * noise, y, jumped)
+        # A remainder by a tiny divisor moves anywhere in its range, and the moves that SMOOTH lets
+        # through make an allowance nearly as wide. So a move that it holds back is scaled up.
+        moved = np.where(_is_jump(y, old), old + (y - old) * y.dtype.type(SPREADS), y)
+        return np.where(magnitude(jumped - old) <= 2 * self._gain * noise, moved, jumped)
 
     def _held(self, step: Step, new: Any, old: Any) -> Any:
         if not _is_float(new) or step.op.has(Trait.STEP):
             return old
         if not step.op.has(Trait.DISCONTINUOUS):
             return new
-        return np.where(magnitude(new - old) <= magnitude(old) / 4, new, old)
+        return np.where(_is_jump(new, old) | np.isnan(new - old), old, new)
 
     def _magnified(self, new: Array, old: Array) -> Array:
         wide = np.promote_types(np.float64, new.dtype if new.dtype.kind == "c" else np.float64)

@@ -171,3 +171,10 @@ def test_a_product_that_cancels_may_be_zero_or_not():
     weights = np.float32([[0.3], [np.nextafter(np.float32(0.3), 1)]])
     before, after = 0 / (rows @ weights), 0 / (rows @ np.float32([[0.3], [0.3]]))
     assert kind(before, after, extra_feeds=0) == "inconclusive"
+
+
+@pytest.mark.parametrize("seed", [178, 293, 341, 356])  # Here it moves across nearly all of it.
+def test_a_remainder_by_a_tiny_divisor_may_be_anywhere_in_its_range(seed):
+    x = placeholder("x", value=np.random.default_rng(seed).uniform(5e-4, 4e-3, 16).astype("f"))
+    after = item(op.Mod(1.0, x * op.Square(x)))
+    assert verify(item(op.Mod(1.0, x**3)), after.graph).kind == "inconclusive"
