@@ -105,7 +105,10 @@ class Op:
         return f"<Op {self.name}>"
 
     def has(self, traits: Trait) -> bool:
-        """Whether the op has any of these traits."""
+        """Whether the op has any of these traits.
+
+        Python 3.11 is slow to look up an enum's member, so hot loops keep theirs in a constant.
+        """
         return self._bits & traits._value_ != 0
 
     @cached_property

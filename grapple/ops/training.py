@@ -64,16 +64,17 @@ def _sgemv() -> Any:
     return sgemv
 
 
-def _add_scaled(total: Array, terms: Array, factor: Any, decay: Any = 1.0) -> None:
+def _add_scaled(total: Array, terms: Array, factor: Any, decay: Any = None) -> None:
     """Sets `total` to `total * decay + terms * factor`.
 
     BLAS does this in one pass, but skips a factor of zero, which must still spread a NaN. Its axpy
     would start threads at these sizes, so the terms go in as a matrix of one column.
     """
-    if len(total) >= _MIN_BLAS_LENGTH and total.dtype == float32 and factor and decay:
-        _sgemv()(float(factor), terms, _ONE, float(decay), total, 0, 1, 0, 1, 0, True)
+    kept = 1.0 if decay is None else decay
+    if len(total) >= _MIN_BLAS_LENGTH and total.dtype == float32 and factor and kept:
+        _sgemv()(float(factor), terms, _ONE, float(kept), total, 0, 1, 0, 1, 0, True)
         return
-    if type(decay) is not float:
+    if decay is not None:
         total *= decay
     total += terms * factor
 
