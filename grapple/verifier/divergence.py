@@ -10,8 +10,8 @@ from grapple.interpreter.state import Observer, Read, Scope
 from grapple.model.dtypes import Array
 from grapple.model.nodes import Ref, parse_ref
 from grapple.model.order import reachable
-from grapple.verifier.comparison import SPREADS, Spread, distance
-from grapple.verifier.noise import Mode, Probe, Tape
+from grapple.verifier.comparison import Spread, distance
+from grapple.verifier.noise import SPREADS, Mode, Probe, Tape
 from grapple.verifier.outcomes import same_bits
 from grapple.verifier.subjects import Subject
 
