@@ -104,7 +104,7 @@ class Value(Tensor):
     @property
     def value(self) -> Any:
         """The array, if this is a constant, or else None."""
-        return self.graph.constant(self.ref) if self.op == "Const" else None
+        return self.graph.constant(self.ref)
 
     @property
     def is_shared(self) -> bool:

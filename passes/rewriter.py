@@ -136,8 +136,8 @@ class Rewriter(Graph):
         return record is not None and record.has(Trait.COMMUTATIVE)
 
     def static(self, ref: Ref) -> Static:
-        outputs = (self._facts.get(ref[0]) or self._facts_of(ref[0])).outputs
-        return outputs[ref[1]] if ref[1] < len(outputs) else UNKNOWN
+        outputs = self._facts_of(ref.node).outputs
+        return outputs[ref.port] if ref.port < len(outputs) else UNKNOWN
 
     def outputs(self, node: Node) -> list[Static]:
         return self._facts_of(node.name).outputs

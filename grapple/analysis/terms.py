@@ -11,8 +11,7 @@ from grapple.model.attrs import Attrs, Function
 from grapple.model.dtypes import Array, DType
 from grapple.model.nodes import Node, Ref
 from grapple.model.order import postorder
-from grapple.ops.forms import form_of
-from grapple.ops.signature import Argument
+from grapple.ops.forms import flatten, form_of
 
 
 def _operator(name: str, swapped: bool = False) -> Callable[..., "Expr"]:
@@ -156,9 +155,8 @@ class Emitter:
         if len(expr.args) != len(signature.inputs):
             wanted = ", ".join(argument.name for argument in signature.inputs)
             raise GrappleError(f"{expr.op} takes ({wanted}), but got {len(expr.args)} arguments")
-        inputs, refs = self._inputs(record, expr), list[Ref]()
-        for x in inputs:
-            refs += [element.ref for element in x] if type(x) is list else (x.ref,)
+        inputs = self._inputs(record, expr)
+        refs = tuple([x.ref for x in flatten(inputs)])
         given, name = expr.attrs, self._name(expr)
         if "Tout" in signature.attrs and "Tout" not in given:
             given = given | _result_types(given)
@@ -167,11 +165,8 @@ class Emitter:
         form = form_of(record, inputs, given)
         if form.problem:
             raise InvalidGraphError(f"{expr.op}: {form.problem}")
-        node = Node(
-            name, expr.op, tuple(refs), form.attrs.copy(), (), expr.device, None, form.ports
-        )
-        if expr.controls:
-            node.controls = tuple(dict.fromkeys(self._tensor(x).ref.node for x in expr.controls))
+        controls = tuple(dict.fromkeys(self._tensor(x).ref.node for x in expr.controls))
+        node = Node(name, expr.op, refs, form.attrs.copy(), controls, expr.device, ports=form.ports)
         self.nodes[expr], self.types[expr] = node, form.ports[1]
         self._add(node)
 
@@ -179,32 +174,29 @@ class Emitter:
         """A tensor, or a list of them, for each argument."""
         arguments = record.signature.inputs
         groups = [list(arg) if a.is_list else [arg] for a, arg in zip(arguments, expr.args)]
+        known = self._known_dtypes(record, expr, groups)
         inputs: list[Any] = []
         for argument, group in zip(arguments, groups):
-            found = []
-            for x in group:
-                if isinstance(x, Operand):
-                    found.append(self._tensor(x))
-                else:
-                    dtype = self._dtype_for(argument, record, expr, groups)
-                    found.append(self.emit(constant(x, dtype)))
+            dtype = known.get(argument.type_attr, argument.dtype)
+            found = [
+                self._tensor(x) if isinstance(x, Operand) else self.emit(constant(x, dtype))
+                for x in group
+            ]
             inputs.append(found if argument.is_list else found[0])
         return inputs
 
-    def _dtype_for(
-        self, argument: Argument, record: ops.Op, expr: Expr, groups: list[list[Any]]
-    ) -> Any:
-        """A plain number takes the dtype of the operands that it must agree with."""
-        key = argument.type_attr
-        if not key or record.signature.attrs[key].kind != "type":
-            return argument.dtype
-        if key in expr.attrs:
-            return expr.attrs[key]
-        for other, group in zip(record.signature.inputs, groups):
-            for x in group if other.type_attr == key else ():
-                if isinstance(x, Operand):
-                    return self._tensor(x).dtype
-        return None
+    def _known_dtypes(self, record: ops.Op, expr: Expr, groups: list[list[Any]]) -> dict[str, Any]:
+        """By type attr. A plain number takes the dtype of the operands that it must agree with."""
+        known: dict[str, Any] = {}
+        for argument, group in zip(record.signature.inputs, groups):
+            key = argument.type_attr
+            if not key or key in known or record.signature.attrs[key].kind != "type":
+                continue
+            if key in expr.attrs:
+                known[key] = expr.attrs[key]
+            elif operands := [x for x in group if isinstance(x, Operand)]:
+                known[key] = self._tensor(operands[0]).dtype
+        return known
 
 
 def _result_types(attrs: Attrs) -> Attrs:

@@ -16,6 +16,7 @@ from grapple.model.attrs import ShapeAttr, decode_attrs
 from grapple.model.nodes import Node, Ref, encode_nodes
 from grapple.ops import Op, Trait
 from grapple.ops.context import Context, Handle, Resource
+from grapple.ops.forms import flatten
 from grapple.ops.signature import Attr, Signature
 from grapple.protos import FunctionDefLibrary, OpDef
 
@@ -80,8 +81,7 @@ class Borrower:
         )
 
         def kernel(*arguments: Any, ctx: Context) -> Any:
-            flat = [x for a in arguments for x in (a if isinstance(a, list) else [a])]
-            results = iter(compute(flat, ctx))
+            results = iter(compute(flatten(arguments), ctx))
             grouped = [
                 [next(results) for _ in range(a.length(attrs))] if a.is_list else next(results)
                 for a in signature.outputs

@@ -99,12 +99,7 @@ class Run:
                         value = observer(self.scope, unit, inputs, (value,))[0]
                     slots[unit.outputs[0]] = value
             elif unit.updates and observer is None:
-                with self.state.lock:
-                    try:
-                        value = unit.kernel(*unit.gather(slots))
-                    except Exception as error:
-                        raise _blame(unit, error) from error
-                    self.state.notify()
+                value = self.start(unit, unit.gather(slots))
                 if unit.outputs:
                     slots[unit.outputs[0]] = value
             elif parked := self.run_unit(unit, slots, may_park=plan is not None):
@@ -243,7 +238,7 @@ def _checked(step: Step, value: Any, dtype: dtypes.DType) -> Any:
     if value is DEAD or isinstance(value, Handle):
         return value
     array = np.asarray(value, object if isinstance(value, bytes) else None)
-    if array.dtype is not dtype and array.dtype != dtype:
+    if array.dtype != dtype:
         raise RunError(f"{step.node} gave {dtypes.name(array.dtype)}, not {dtypes.name(dtype)}")
     return array
 

@@ -117,15 +117,14 @@ class Planner:
         self._met = {ref.node for ref in feeds if nodes[ref.node].op.startswith("Placeholder")}
         self._slots: list[Any] = [None] * len(feeds)
         self._handles: list[Step] = []
-        self._merges = False  # whether the walk has met one
 
     def plan(self, fetches: Sequence[Ref], targets: Sequence[str]) -> Plan:
         roots = [ref.node for ref in fetches if ref not in self._fed]
         roots += [name for name in targets if name not in self._met]
         order = postorder(roots, self._forward_needs)
-        if self._merges:
+        if any(self._nodes[name].op in MERGES for name in order):
             order = postorder(reachable(roots, self._needs), self._forward_needs)
-        resolved = list(map(self._resolve, map(self._nodes.__getitem__, order)))
+        resolved = [self._resolve(self._nodes[name]) for name in order]
         steps: dict[str, Step] = {}
         for node, op in resolved:
             if op.has(_FLOW) or (
@@ -144,10 +143,7 @@ class Planner:
         fetch_slots = list(map(self._slot_of, fetches))
         _plan_frees(units, set(fetch_slots))
         fetch_is_ref = [
-            ref[0] in self._referring
-            and ref not in self._fed
-            and is_ref(self._nodes[ref[0]], ref[1])
-            for ref in fetches
+            ref not in self._fed and is_ref(self._nodes[ref.node], ref.port) for ref in fetches
         ]
         return Plan(units, self._handles, self._slots, fetch_slots, fetch_is_ref, needs)
 
@@ -166,7 +162,6 @@ class Planner:
     def _forward_needs(self, name: str) -> list[str]:
         names = self._needs(name)
         if self._nodes[name].op in MERGES:
-            self._merges = True
             return [other for other in names if self._nodes[other].op not in NEXT_ITERATIONS]
         return names
 
@@ -177,8 +172,7 @@ class Planner:
     def _slot_of(self, key: tuple[str, int]) -> int:
         slot = self._slot.get(key)
         if slot is None:
-            slot = self._slot[key] = len(self._slots)
-            self._slots.append(None)
+            slot = self._slot[key] = self._new_slot()
         return slot
 
     def _step(self, node: Node, op: Op) -> Step | None:

@@ -77,7 +77,7 @@ def _resolve(library: Library, node: Node) -> tuple[Node, Op]:
     if record is None:
         node = library.as_call(node)
         record = ops.find(node.op)
-    if record is not None and (node.ports or not is_up_to_the_cpu(node, record)):
+    if record is not None and not is_up_to_the_cpu(node, record):
         return node, record
     if library.borrow is None:
         raise unknown_op(node)

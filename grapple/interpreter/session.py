@@ -151,8 +151,6 @@ class Session:
         if request is None:
             request = self._requests[key] = Request(self._program, map(_name, feed), *key[1:])
         results = self._run(request, feed.values(), inter_op_executor, intra_op_executor)
-        if type(fetches) is list and fetches == list(key[1]):
-            return results
         return _unflatten(fetches, iter(results).__next__)
 
     def _run(
@@ -168,7 +166,7 @@ class Session:
             pools = Pools(inter_op or pools.inter_op, intra_op or pools.intra_op, workers)
         # Copies, because a result can be a view of a constant, a variable or a feed.
         results = request.run(self._state, values, pools)
-        return results and [value if value is None else value.copy() for value in results]
+        return [value if value is None else value.copy() for value in results]
 
     def make_callable(
         self, feeds: Sequence[str] = (), fetches: Sequence[str] = (), targets: Sequence[str] = ()

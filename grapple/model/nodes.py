@@ -70,12 +70,8 @@ class Node:
 
     def input_names(self) -> list[str]:
         """The inputs as a NodeDef spells them."""
-        names = []
-        for ref in self.inputs:
-            names.append(str(ref) if ref[1] else ref[0])
-        for name in self.controls:
-            names.append(f"^{name}")
-        return names
+        names = [f"{node}:{port}" if port else node for node, port in self.inputs]
+        return names + [f"^{name}" for name in self.controls] if self.controls else names
 
 
 Nodes: TypeAlias = dict[str, Node]

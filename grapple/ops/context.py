@@ -102,9 +102,8 @@ class Variable(Resource):
 
     def writable(self) -> Array:
         """The value, contiguous and safe to update in place."""
-        if self._owned and self.value is not None:
-            return self.value
-        self.assign(self.peek())
+        if not self._owned:
+            self.assign(self.peek())
         return self.peek()
 
     def contents(self) -> dict[str, Array]:

@@ -148,7 +148,7 @@ class Draw:
             plain = [(u * 1024 % 2 - 1) * 10 ** ((u * 2 - 1) * digits) for u in unit]
         else:
             plain = [u * 240 - 120 for u in unit]  # saturates Tanh and Softmax, and overflows Exp
-        if plain and self.random() < special:
+        if plain and self.flip(special):
             for _ in range(self.integer(1, max(len(plain) // 2, 1))):
                 plain[self.integer(0, len(plain) - 1)] = self.choice(awkward_values(dtype))
         return _array(plain, shape, dtype)

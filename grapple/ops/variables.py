@@ -37,7 +37,7 @@ def as_variable(handle: object, dtype: DType | None = None) -> Variable:
     if not isinstance(handle, Variable):
         raise ValueError("it needs a variable, but got a fed value or another kind of handle")
     held = handle.holds
-    if held is not dtype and held is not None and dtype is not None and held != dtype:
+    if held is not None and dtype is not None and held != dtype:
         raise ValueError(
             f"variable {handle.name!r} holds {dtypes.name(held)}, not {dtypes.name(dtype)}"
         )

@@ -112,7 +112,7 @@ class Trace:
     def __call__(
         self, scope: Scope, step: Step, inputs: Sequence[Any], outputs: Sequence[Any]
     ) -> Sequence[Any]:
-        frame = self._frames.get(scope) or self._frame(scope)
+        frame = self._frame(scope)
         mark = self._inherited(scope, frame, step, inputs)
         if frame.called:
             mark.after |= frame.called.pop(step, 0)

@@ -200,9 +200,7 @@ class Sketch:
         region, refs = self.region, []
         after, varies, constant = 0, not record.pure, record.pure
         for x in flat:
-            if x.node is None or x.region is not region:
-                x = self.use(x)
-            x.used = True
+            x = self.use(x)
             refs.append(x.ref)
             after, varies, constant = after | x.after, varies or x.varies, constant and x.constant
         node = self._node(form.op, form, tuple(refs))
