@@ -26,7 +26,9 @@ def _once(work: Callable[[], object]) -> Batch:
 
 
 def _python(*arguments: str) -> None:
-    subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.DEVNULL)
+    ended = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
+    if ended.returncode:
+        raise RuntimeError(f"{' '.join(arguments)} failed:\n{ended.stdout}{ended.stderr}")
 
 
 def pipeline() -> list[Figures]:
