@@ -30,6 +30,7 @@ from grapple.model.order import (
 )
 from grapple.ops import Trait
 from grapple.protos import FunctionDefLibrary, MetaGraphDef
+from grapple.verifier.declarations import Declarations
 from grapple.verifier.effects import Trace
 from grapple.verifier.noise import Tape
 from grapple.verifier.outcomes import is_informative
@@ -45,12 +46,13 @@ class Specimen:
         self.item = item
         self.feed = {parse_ref(name): value for name, value in item.tensor_feed().items()}
         self.values: dict[Ref, Array] = dict(self.feed)
-        tape, trace = Tape(), Trace(frozenset(self.feed))
+        tape, trace, declarations = Tape(), Trace(frozenset(self.feed)), Declarations()
 
         def record(scope: Scope, step: Step, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
             for port, value in enumerate(outputs if scope.depth == 0 else ()):
                 if type(value) is np.ndarray and port not in step.op.unspecified:
                     self.values.setdefault(Ref(step.node.name, port), value)
+            declarations(scope, step, inputs, outputs)
             return trace(scope, step, inputs, tape(scope, step, inputs, outputs))
 
         with ExitStack() as cleanup:
@@ -61,9 +63,8 @@ class Specimen:
         self.runs = outcome is not None
         self.is_informative = outcome is not None and is_informative(outcome, zeros_count=True)
         # What makes a graph's result a matter of chance. A smaller item may have no more of it.
-        self.hazards = len(tape.undefined) + sum(
-            not forced for *_, forced in trace.conflicts().values()
-        )
+        races = sum(not forced for *_, forced in trace.conflicts().values())
+        self.hazards = len(tape.undefined) + len(declarations.broken) + races
         self.order = topological(self.nodes)
         frames = find_frames(self.order, lambda node: forward_predecessors(node, self.nodes))
         self._first_values = dict(self.values)  # in a loop, of its first iteration

@@ -21,6 +21,7 @@ from grapple.model.item import GrapplerItem
 from grapple.model.nodes import parse_ref
 from grapple.ops import Trait
 from grapple.verifier.comparison import compare
+from grapple.verifier.declarations import Declarations
 from grapple.verifier.divergence import first_divergence
 from grapple.verifier.effects import Trace, lost_assertion, lost_order
 from grapple.verifier.outcomes import Outcome, is_informative, same_bits
@@ -143,7 +144,7 @@ class _Check:
         verdicts = [first]
         for trial in islice(extra_trials(original.graph, own.feed, self._seed), self._extra_feeds):
             verdict, informative = self._trial(trial, rewritten)
-            if verdict.is_fault:
+            if verdict.is_fault and self._misshapen(trial) <= self._misshapen(own):
                 return verdict
             if verdict.ok:
                 verdicts.append(verdict)
@@ -156,6 +157,13 @@ class _Check:
         worst = max(verdicts, key=lambda v: ("identical", "rounding", "nonfinite").index(v.kind))
         feeds = f"{len(verdicts)} sets of feeds" if len(verdicts) > 1 else "1 set of feeds"
         return replace(worst, message=f"{worst.message} ({feeds} checked)")
+
+    def _misshapen(self, trial: Trial) -> set[str]:
+        """The variables that these feeds take out of their declared shapes."""
+        declarations = Declarations()
+        if self._original.has_state:
+            self._original.attempt(trial.feed, STEPS, declarations)
+        return declarations.broken
 
     def _run_original(self, trial: Trial, traced: bool) -> tuple[Outcome, Trace | None, int]:
         """As many steps as the original can take: a later one may find its queue empty."""

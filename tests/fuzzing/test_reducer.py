@@ -85,3 +85,12 @@ def test_the_command(tmp_path):
     assert reduce(item(op.Exp(-x)), "found") == 1
     assert len(grapple.load(tmp_path / "found" / "before.pbtxt").graph.node) == 2
     assert reduce(item(op.Exp(-x)), "found") == 2
+
+
+def test_a_variable_keeps_to_its_declared_shape(tf):
+    variable = op.VarHandleOp(dtype="float32", shape=[4], shared_name="v")
+    write = op.AssignVariableOp(variable, placeholder("values", [4]))
+    read = op.ReadVariableOp(variable, dtype="float32").after(write)
+    init = op.AssignVariableOp(variable, np.arange(1, 5, dtype=np.float32))
+    finding = reduced(swapping("AssignVariableOp", "AssignSubVariableOp"), item(read, init=[init]))
+    assert len(grapple.evaluate(finding.before, "tensorflow")) == len(finding.before.fetch)

@@ -80,3 +80,29 @@ def test_a_scalar_near_the_limit_of_its_type_is_varied_quietly():
 def test_no_feed_breaks_the_declared_shape_of_a_default():
     given = op.PlaceholderWithDefault(ROWS, shape=[2, 3])
     assert verify(item(op.Shape(given)), item(const([2, 3]), keep=[given])).ok
+
+
+def stored_rows(declared):
+    """ROWS, by way of a variable that is set back afterwards. Also gives its init op."""
+    start = np.zeros((2, 3), np.float32)
+    handle = op.VarHandleOp(dtype="float32", shape=declared, shared_name="v")
+    read = op.ReadVariableOp(handle, dtype="float32").after(op.AssignVariableOp(handle, ROWS))
+    reset = op.AssignVariableOp(handle, start).after(read)
+    return op.Identity(read).after(reset), op.AssignVariableOp(handle, start)
+
+
+@pytest.mark.parametrize("engine", ["reference", "tensorflow"])
+@pytest.mark.parametrize(("declared", "kind"), [([2, 3], "identical"), ([None, 3], "error")])
+def test_a_rewrite_may_trust_the_declared_shape_of_a_variable(declared, kind, engine, request):
+    if engine == "tensorflow":
+        request.getfixturevalue("tf")
+    rows, init = stored_rows(declared)
+    ones = np.ones((2, 3), np.float32)
+    before, after = (item(total, init=[init]) for total in (rows + ones, op.AddN([rows, ones])))
+    assert verify(before, after, engine).kind == kind
+
+
+def test_a_variable_that_never_fits_its_declared_shape_hides_no_fault():
+    rows, init = stored_rows([5, 3])
+    before, after = (item(result, init=[init]) for result in (abs(rows), op.Identity(rows)))
+    assert verify(before, after).trial == "other signs"
