@@ -62,7 +62,7 @@ class Specimen:
         self.nodes = subject.graph.nodes
         self.runs = outcome is not None
         self.is_informative = outcome is not None and is_informative(outcome, zeros_count=True)
-        # What makes a graph's result a matter of chance. A smaller item may have no more of it.
+        # What leaves a graph's result open. A smaller item may have no more of it.
         races = sum(not forced for *_, forced in trace.conflicts().values())
         self.hazards = len(tape.undefined) + len(declarations.broken) + races
         self.order = topological(self.nodes)

@@ -70,7 +70,7 @@ class Node:
 
     def input_names(self) -> list[str]:
         """The inputs as a NodeDef spells them."""
-        names = [f"{node}:{port}" if port else node for node, port in self.inputs]
+        names = list(map(str, self.inputs))
         return names + [f"^{name}" for name in self.controls] if self.controls else names
 
 
