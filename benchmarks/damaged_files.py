@@ -16,8 +16,8 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.damage.cases import FORMS, form_of, write_case
 from benchmarks.damage.uses import Outcome, use
-from grapple.fuzzing.sandbox import Died, Sandbox
 from grapple.ops import all_ops
+from grapple.targets.worker import Died, Sandbox
 
 _SECONDS = 60  # for one step
 _MEMORY_BYTES = 8 << 30  # a few tensors of the largest size that the limits allow

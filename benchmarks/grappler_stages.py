@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from grapple.fuzzing.causes import rewrites
-from grapple.fuzzing.grappler import Grappler
 from grapple.model.item import GrapplerItem
 from grapple.passes import BUILT_IN
 from grapple.protos import GraphDef, NodeDef
+from grapple.targets.grappler import Grappler
 
 Test = Callable[[GraphDef, GraphDef], bool]
 

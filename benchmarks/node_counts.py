@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import grapple
-from grapple.interpreter.bridge import tensorflow
+from grapple.engines.bridge import tensorflow
 from grapple.model.item import GrapplerItem
 from grapple.passes import default_pipeline
 

@@ -17,10 +17,10 @@ import numpy as np
 import grapple
 from benchmarks.grappler_stages import STAGES, provoked
 from benchmarks.verdict_rates import met
-from grapple.fuzzing.sandbox import Died, Sandbox
-from grapple.interpreter.bridge import all_node_defs, tensorflow
+from grapple.engines.bridge import all_node_defs, tensorflow
 from grapple.model.dtypes import Array, is_inexact
 from grapple.model.item import GrapplerItem
+from grapple.targets.worker import Died, Sandbox
 from grapple.verifier.agreement import check_engines
 from grapple.yielders import RandomGraphYielder
 

@@ -25,7 +25,7 @@ import psutil
 
 import grapple
 from benchmarks.measuring import apart, campaign_arguments, duration, hardware
-from grapple.analysis.loading import load_unchecked
+from grapple.loading.models import load_unchecked
 from grapple.model.item import GrapplerItem
 from grapple.passes import BUILT_IN
 from grapple.yielders import TrivialTestGraphInputYielder

@@ -11,13 +11,13 @@ from grapple.errors import GrappleError
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from grapple.analysis.loading import load
     from grapple.analysis.validation import validate
+    from grapple.engines.protocol import evaluate
     from grapple.files.writing import save
-    from grapple.fuzzing.targets import optimize
-    from grapple.interpreter.engines import evaluate
     from grapple.interpreter.session import Session
+    from grapple.loading.models import load
     from grapple.model.item import GrapplerItem
+    from grapple.targets.checking import optimize
     from grapple.verifier.verdict import Verdict
     from grapple.verifier.verification import verify
 
@@ -25,9 +25,9 @@ _HOMES = {
     "GrapplerItem": "model.item",
     "Session": "interpreter.session",
     "Verdict": "verifier.verdict",
-    "evaluate": "interpreter.engines",
-    "load": "analysis.loading",
-    "optimize": "fuzzing.targets",
+    "evaluate": "engines.protocol",
+    "load": "loading.models",
+    "optimize": "targets.checking",
     "save": "files.writing",
     "validate": "analysis.validation",
     "verify": "verifier.verification",

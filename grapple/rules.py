@@ -5,10 +5,10 @@ add_negated = rule("add-negated", x + -y, x - y)
 """
 
 from grapple.expr import op
-from grapple.passes.patterns import Value, constants, variables
-from grapple.passes.pipeline import graph_pass
-from grapple.passes.rewriter import Rewriter
-from grapple.passes.rewriting import Rule, RuleSet, rule
+from grapple.passes.engine.matching import Value, constants, variables
+from grapple.passes.engine.pipeline import graph_pass
+from grapple.passes.engine.rewriter import Rewriter
+from grapple.passes.engine.rules import Rule, RuleSet, rule
 
 __all__ = [
     "Rewriter",

@@ -12,13 +12,13 @@ from hypothesis.extra import numpy as hnp
 
 from grapple.analysis.validation import CheckedGraph
 from grapple.errors import GrappleError
-from grapple.fuzzing.surgery import Specimen
 from grapple.model import dtypes as types
 from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import as_graph_def, parse_ref
 from grapple.model.order import PLACEHOLDERS
 from grapple.protos import GraphDef
+from grapple.reducer.surgery import Specimen
 from grapple.yielders import RandomGraphYielder, TrivialTestGraphInputYielder
 from grapple.yielders.random_graphs import DEFAULT_OPS
 

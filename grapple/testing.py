@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from grapple.fuzzing import names
-from grapple.fuzzing.targets import DEFAULT_SECONDS, Method, bench_for
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import as_graph_def
 from grapple.protos import GraphDef
+from grapple.targets import names
+from grapple.targets.checking import DEFAULT_SECONDS, Method, bench_for
 
 __all__ = ["assert_graphs_equal", "assert_op_counts", "assert_preserves", "op_counts"]
 

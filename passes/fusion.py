@@ -7,9 +7,9 @@ import re
 
 from grapple.expr import Expr, op
 from grapple.model import dtypes
+from grapple.passes.engine.matching import Value, variables
+from grapple.passes.engine.rules import Rule, rule
 from grapple.passes.layers import attrs_for, example_convolution, example_product
-from grapple.passes.patterns import Value, variables
-from grapple.passes.rewriting import Rule, rule
 
 x, w, bias = variables("x w bias")
 

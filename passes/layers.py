@@ -10,8 +10,8 @@ from grapple.expr import Expr, op, placeholder
 from grapple.model import dtypes
 from grapple.model.attrs import Attrs
 from grapple.model.dtypes import Array
-from grapple.ops.windows import channels_first
-from grapple.passes.patterns import Value
+from grapple.ops.nn.windows import channels_first
+from grapple.passes.engine.matching import Value
 
 _RANKS = {"MatMul": 2, "Conv2D": 4, "DepthwiseConv2dNative": 4, "Conv3D": 5}
 _UNFUSED = {"_FusedMatMul": "MatMul", "_FusedConv2D": "Conv2D"}

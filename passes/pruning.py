@@ -1,8 +1,8 @@
 """Removes what no preserved node needs."""
 
 from grapple.model.order import reachable
-from grapple.passes.pipeline import graph_pass
-from grapple.passes.rewriter import Rewriter
+from grapple.passes.engine.pipeline import graph_pass
+from grapple.passes.engine.rewriter import Rewriter
 
 
 @graph_pass("pruning")

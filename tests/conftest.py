@@ -19,7 +19,7 @@ def tf():
 
 @pytest.fixture(scope="session")
 def onednn(tf):
-    from grapple.interpreter.bridge import has_onednn
+    from grapple.engines.bridge import has_onednn
 
     if not has_onednn():
         pytest.skip("only oneDNN has this kernel, and it is off; set TF_ENABLE_ONEDNN_OPTS=1")

@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from grapple.yielders.files import FileInputYielder
-    from grapple.yielders.power_iteration import PowerIterationYielder
     from grapple.yielders.random_graphs import RandomGraphYielder
-    from grapple.yielders.sdca import SdcaYielder
-    from grapple.yielders.training import TrainingYielder
-    from grapple.yielders.trivial import TrivialTestGraphInputYielder
+    from grapple.yielders.workloads.power_iteration import PowerIterationYielder
+    from grapple.yielders.workloads.sdca import SdcaYielder
+    from grapple.yielders.workloads.training import TrainingYielder
+    from grapple.yielders.workloads.trivial import TrivialTestGraphInputYielder
 
 _HOMES = {
     "FileInputYielder": "files",
-    "PowerIterationYielder": "power_iteration",
+    "PowerIterationYielder": "workloads.power_iteration",
     "RandomGraphYielder": "random_graphs",
-    "SdcaYielder": "sdca",
-    "TrainingYielder": "training",
-    "TrivialTestGraphInputYielder": "trivial",
+    "SdcaYielder": "workloads.sdca",
+    "TrainingYielder": "workloads.training",
+    "TrivialTestGraphInputYielder": "workloads.trivial",
 }
 
 __all__ = [

@@ -5,10 +5,10 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from grapple.analysis.loading import load
 from grapple.analysis.validation import validate
 from grapple.errors import GrappleError
 from grapple.files.reading import PathLike, naming, saved_model_file
+from grapple.loading.models import load
 from grapple.model.item import GrapplerItem
 
 _LOG = logging.getLogger("grapple")

@@ -21,7 +21,7 @@ from grapple.files.item_format import to_meta_graph
 from grapple.files.table import read_table
 from grapple.protos import MetaGraphDef, QueueRunnerDef, SavedModel, TensorProto
 from grapple.protos.checkpoint_pb2 import BundleEntryProto, BundleHeaderProto
-from tests import test_checkpoint_damage as tables
+from tests.files import test_checkpoint_damage as tables
 
 _STORED = Path(__file__).resolve().parents[2] / "tests" / "stored"
 # The collections whose bytes are messages themselves.

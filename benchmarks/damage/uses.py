@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import grapple
 from benchmarks.damage.cases import Case
-from grapple.analysis.loading import load_rewritten
 from grapple.errors import GrappleError, PassError
 from grapple.files.arrays import read_arrays
 from grapple.files.writing import serialize
-from grapple.fuzzing.sandbox import announce
+from grapple.loading.models import load_rewritten
 from grapple.reports.listing import listing
+from grapple.targets.worker import announce
 
 
 class Outcome(NamedTuple):

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 import grapple
 from benchmarks.measuring import Batch, Figures, compare, mean
-from grapple.fuzzing import targets
-from grapple.fuzzing.sandbox import Died, Sandbox, announce
-from grapple.interpreter.bridge import tensorflow
+from grapple.engines.bridge import tensorflow
+from grapple.targets import checking as targets
+from grapple.targets.worker import Died, Sandbox, announce
 from grapple.yielders import RandomGraphYielder
 
 # Works on the item of this index, and says whether that gave a graph or a verdict.

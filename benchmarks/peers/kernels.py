@@ -7,7 +7,7 @@ from typing import Any
 
 import grapple
 from benchmarks.measuring import Figures, compare, repeated
-from grapple.interpreter.bridge import tensorflow, unoptimized_config
+from grapple.engines.bridge import tensorflow, unoptimized_config
 from grapple.model.item import GrapplerItem
 from grapple.yielders import (
     PowerIterationYielder,
@@ -15,8 +15,8 @@ from grapple.yielders import (
     TrainingYielder,
     TrivialTestGraphInputYielder,
 )
-from grapple.yielders.sdca import PRESETS
-from grapple.yielders.training import OPTIMIZERS
+from grapple.yielders.workloads.sdca import PRESETS
+from grapple.yielders.workloads.training import OPTIMIZERS
 
 _TRAINING_SIZES = (131_072, 262_144)
 

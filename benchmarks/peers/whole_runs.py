@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 
 import grapple
 from benchmarks.measuring import Batch, Figures, campaign_arguments, clock_time, compare
+from grapple.engines.bridge import tensorflow
 from grapple.files.item_format import grappler_meta_graph
-from grapple.fuzzing.grappler import _cluster
-from grapple.interpreter.bridge import tensorflow
+from grapple.targets.grappler import _cluster
 from grapple.yielders import TrivialTestGraphInputYielder
 
 _CAMPAIGN_ITEMS = 1500

@@ -75,12 +75,12 @@ def fuzz_command(
     as_json: shared.Json = False,
 ) -> None:
     """Tests a pass on random items, and reduces each distinct fault. The same command resumes."""
-    from grapple.analysis.loading import load
     from grapple.files.writing import serialize, write_atomically
     from grapple.fuzzing import folder
     from grapple.fuzzing.campaign import fuzz
     from grapple.fuzzing.jobs import Settings
-    from grapple.fuzzing.names import anchored
+    from grapple.loading.models import load
+    from grapple.targets.names import anchored
 
     settings = Settings(
         shared.method_of(target, engine, tolerate),
@@ -175,7 +175,7 @@ def reduce_command(
 ) -> None:
     """Shrinks an item on which a pass fails, and writes the finding."""
     from grapple.fuzzing.findings import reduce_item, write_finding
-    from grapple.fuzzing.targets import bench_for
+    from grapple.targets.checking import bench_for
 
     method, folder = shared.method_of(target, engine, tolerate), Path(out)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):

@@ -31,8 +31,8 @@ def optimize_command(
     as_json: shared.Json = False,
 ) -> None:
     """Rewrites an item, verifies the result, and writes it only if it passed."""
-    from grapple.fuzzing.targets import bench_for
     from grapple.passes import Report
+    from grapple.targets.checking import bench_for
     from grapple.verifier.verdict import Verdict
 
     check_stdout(output, "--json", as_json)
@@ -96,10 +96,10 @@ def verify_command(
     as_json: shared.Json = False,
 ) -> None:
     """Judges whether a rewritten graph computes what the original does."""
-    from grapple.analysis.loading import load_rewritten
     from grapple.files.arrays import serialize_arrays
     from grapple.files.reading import naming
     from grapple.files.writing import write_atomically
+    from grapple.loading.models import load_rewritten
     from grapple.verifier.verification import verify
 
     shared.check_stdin(before, after, feed)

@@ -7,8 +7,8 @@ from typer import Argument, BadParameter, Option
 from grapple.errors import GrappleError
 
 if TYPE_CHECKING:
-    from grapple.fuzzing.targets import Method
     from grapple.model.item import GrapplerItem
+    from grapple.targets.checking import Method
 
 _PASS_FORMS = (
     "a built-in name, default, module:function, file.py:function, grappler, grappler:A,B or "
@@ -84,10 +84,10 @@ def load_item(
     tag: list[str] | None,
     signature: str | None,
 ) -> "GrapplerItem":
-    from grapple.analysis.loading import load
     from grapple.analysis.validation import validate
     from grapple.files.arrays import read_arrays
     from grapple.files.reading import naming
+    from grapple.loading.models import load
 
     check_stdin(path, feed)
     values = None if feed is None else read_arrays(feed)
@@ -106,8 +106,8 @@ def load_item(
 
 
 def method_of(passes: str, engine: str, tolerate: str | None, fast_math: bool = False) -> "Method":
-    from grapple.fuzzing import names
-    from grapple.fuzzing.targets import Method
+    from grapple.targets import names
+    from grapple.targets.checking import Method
 
     stages = tuple(names.anchored(str(stage)) for stage in names.split(passes))
     fast_math = fast_math or "fast-math" in stages

@@ -28,10 +28,10 @@ def run_command(
     as_json: shared.Json = False,
 ) -> None:
     """Computes an item's fetches."""
+    from grapple.engines.protocol import evaluate
     from grapple.files.arrays import serialize_arrays
     from grapple.files.reading import naming
     from grapple.files.writing import write_atomically
-    from grapple.interpreter.engines import evaluate
 
     check_stdout(output, "--json", as_json)
     loaded = shared.load_item(item, fetch, feed, init_op, checkpoint, tag, signature)
@@ -87,9 +87,9 @@ def bench_command(
     as_json: shared.Json = False,
 ) -> None:
     """Times an item's steps on one thread, before and after some passes."""
+    from grapple.engines.timing import time_steps
     from grapple.files.reading import naming
-    from grapple.fuzzing.targets import optimize
-    from grapple.interpreter.timing import time_steps
+    from grapple.targets.checking import optimize
 
     before = shared.load_item(item, fetch, feed, init_op, checkpoint, tag, signature)
 

@@ -31,8 +31,8 @@ def show_command(
     as_json: shared.Json = False,
 ) -> None:
     """Lists or draws a graph, or the difference of two."""
-    from grapple.analysis.loading import load_rewritten, load_unchecked
     from grapple.files.writing import write_atomically
+    from grapple.loading.models import load_rewritten, load_unchecked
     from grapple.reports import diff, drawing, listing, pages
     from grapple.verifier.verification import verify
 

@@ -17,7 +17,7 @@ from grapple.model.item import GrapplerItem
 from grapple.yielders import catalog
 
 if TYPE_CHECKING:
-    from grapple.fuzzing.targets import Method
+    from grapple.targets.checking import Method
     from grapple.verifier.verdict import Verdict
 
 
@@ -79,8 +79,8 @@ def yield_command(
     yielder = yielder or ("files" if paths else "trivial")
     patterns = base = None
     if pattern or model:
-        from grapple.analysis.loading import load
-        from grapple.fuzzing.names import load_object
+        from grapple.loading.models import load
+        from grapple.targets.names import load_object
 
         patterns, base = pattern and list(map(load_object, pattern)), load(model) if model else None
     given: dict[str, tuple[str, Any]] = {
@@ -156,7 +156,7 @@ def _place_in(folder: str, index: int) -> str:
 
 
 def _check(item: GrapplerItem, row: dict[str, Any], method: "Method", quietly: bool) -> "Verdict":
-    from grapple.fuzzing.targets import bench_for
+    from grapple.targets.checking import bench_for
 
     with bench_for(method) as bench:
         found = bench.examine(method, item)

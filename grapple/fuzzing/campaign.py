@@ -18,8 +18,8 @@ from grapple.fuzzing import jobs
 from grapple.fuzzing.causes import Cause
 from grapple.fuzzing.folder import Entry, Folder, Summary, opened, read_known
 from grapple.fuzzing.jobs import Job, Result, Settings
-from grapple.fuzzing.ledger import Ledger
-from grapple.fuzzing.names import pipeline_of
+from grapple.fuzzing.schedule import Ledger
+from grapple.targets.names import pipeline_of
 
 DEFAULT_SECONDS = 60.0
 _SAVE_EVERY = 1.0

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import grapple
+from grapple.engines.bridge import has_onednn
 from grapple.errors import FileError, GrappleError
 from grapple.files.writing import SCRATCH_PREFIX, serialize, write_atomically
 from grapple.fuzzing.causes import SCAFFOLDING, Cause, cause_of
-from grapple.fuzzing.reducer import Reducer
-from grapple.fuzzing.sandbox import Died
-from grapple.fuzzing.targets import Bench, Method, with_failing_feed
-from grapple.interpreter.bridge import has_onednn
 from grapple.model.item import GrapplerItem
+from grapple.reducer.search import Reducer
+from grapple.targets.checking import Bench, Method, with_failing_feed
+from grapple.targets.worker import Died
 from grapple.verifier.agreement import check_engines
 from grapple.verifier.verdict import Verdict
 

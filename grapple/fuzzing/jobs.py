@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 from grapple.files import item_format
 from grapple.files.reading import parse
-from grapple.fuzzing import targets
 from grapple.fuzzing.causes import Cause, gist, rewrites
 from grapple.fuzzing.findings import Finding, investigate, investigate_engines
-from grapple.fuzzing.names import load_object
-from grapple.fuzzing.sandbox import Died, Sandbox, announce
-from grapple.fuzzing.targets import Bench, Method
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import parse_ref
 from grapple.protos import MetaGraphDef
+from grapple.targets import checking as targets
+from grapple.targets.checking import Bench, Method
+from grapple.targets.names import load_object
+from grapple.targets.worker import Died, Sandbox, announce
 from grapple.verifier.agreement import check_engines
 from grapple.verifier.verdict import Verdict
 from grapple.yielders.random_graphs import DEFAULT_OPS, RandomGraphYielder

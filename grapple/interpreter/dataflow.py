@@ -9,7 +9,7 @@ import numpy as np
 
 from grapple.errors import RunError
 from grapple.interpreter.plan import Plan, Step
-from grapple.ops.queues import Queue, Waiting
+from grapple.ops.state.queues import Queue, Waiting
 
 if TYPE_CHECKING:
     from grapple.interpreter.executor import Run

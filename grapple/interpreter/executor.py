@@ -19,8 +19,8 @@ from grapple.model.attrs import Function
 from grapple.model.order import MERGES
 from grapple.ops import Trait
 from grapple.ops.context import Handle, Variable
-from grapple.ops.flow import DEAD
-from grapple.ops.queues import Queue, Waiting
+from grapple.ops.control.flow import DEAD
+from grapple.ops.state.queues import Queue, Waiting
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -24,7 +24,7 @@ from grapple.interpreter.program import Program
 from grapple.interpreter.state import State
 from grapple.model.dtypes import Array
 from grapple.model.nodes import Ref, as_graph_def, parse_ref
-from grapple.ops.flow import DEAD
+from grapple.ops.control.flow import DEAD
 from grapple.protos import GraphDef
 
 # A blocked queue op fails after this many seconds in which no other run did anything.

@@ -10,7 +10,7 @@ from grapple import limits
 from grapple.errors import CancelledError, RunError
 from grapple.interpreter.plan import Plan, Step
 from grapple.ops.context import Variable
-from grapple.ops.queues import Queue
+from grapple.ops.state.queues import Queue
 
 
 class Scope:

@@ -1,4 +1,4 @@
-"""The ops. Each file holds one family, and each op is one record: see `record.py`."""
+"""The ops. Each folder holds a few families, and each op is one record: see `record.py`."""
 
 from functools import cache
 from importlib import import_module
@@ -16,10 +16,10 @@ def find(name: str) -> Op | None:
 
 @cache
 def all_ops() -> dict[str, Op]:
-    from pkgutil import iter_modules
+    from pkgutil import walk_packages
 
-    for module in iter_modules(__path__):
-        import_module(f"{__name__}.{module.name}")
+    for module in walk_packages(__path__, f"{__name__}."):
+        import_module(module.name)
     for name in plugins.names("ops"):
         plugins.load("ops", name)
     return REGISTRY

@@ -19,7 +19,7 @@ from grapple.model.order import MERGES
 from grapple.model.tensors import fingerprint
 from grapple.ops import Trait
 from grapple.ops.context import Resource
-from grapple.ops.flow import DEAD
+from grapple.ops.control.flow import DEAD
 
 _SHAPE_QUERIES = frozenset({"Shape", "ShapeN", "Size", "Rank"})
 _ASSERTS = Trait.ASSERTS

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from grapple.interpreter.engines import Instance
+from grapple.engines.protocol import Instance
 from grapple.model import dtypes
 from grapple.model.dtypes import Array
 

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from itertools import islice, permutations, product
 from typing import NamedTuple
 
-from grapple.analysis.guessing import needed_nodes
 from grapple.analysis.validation import CheckedGraph
-from grapple.interpreter.bridge import all_node_defs
-from grapple.interpreter.reference import key_of
+from grapple.engines.bridge import all_node_defs
+from grapple.engines.reference import key_of
+from grapple.loading.guessing import needed_nodes
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import parse_ref
 from grapple.model.order import VARIABLES, forward_predecessors, postorder

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from grapple import ops
-from grapple.analysis.guessing import needed_nodes
 from grapple.analysis.validation import CheckedGraph
+from grapple.engines.bridge import all_node_defs
+from grapple.engines.reference import ReferenceEngine
 from grapple.errors import GrappleError
-from grapple.interpreter.bridge import all_node_defs
-from grapple.interpreter.reference import ReferenceEngine
 from grapple.interpreter.state import Observer
+from grapple.loading.guessing import needed_nodes
 from grapple.model.dtypes import Array, is_inexact
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import parse_ref
@@ -27,7 +27,7 @@ from grapple.verifier.noise import Mode, Probe, Tape
 from grapple.verifier.outcomes import Label, Outcome, observe, same_bits
 
 if TYPE_CHECKING:
-    from grapple.interpreter.real import TensorFlowEngine, TensorFlowInstance
+    from grapple.engines.tensorflow import TensorFlowEngine, TensorFlowInstance
 
 _EFFECTS = Trait.WRITES | Trait.ASSERTS | Trait.RANDOM
 _STEERING = Trait.FLOW | Trait.CALLS
@@ -44,7 +44,7 @@ class Subject:
         self.longest_loop = 0
         borrow = None
         if self.on_tensorflow:
-            from grapple.interpreter.borrowing import Borrower
+            from grapple.engines.borrowing import Borrower
 
             @cache
             def host() -> "TensorFlowInstance":
@@ -74,7 +74,7 @@ class Subject:
 
     @cached_property
     def _real(self) -> "TensorFlowEngine":
-        from grapple.interpreter.real import TensorFlowEngine
+        from grapple.engines.tensorflow import TensorFlowEngine
 
         return TensorFlowEngine(self.item)
 

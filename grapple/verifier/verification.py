@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from grapple import ops
-from grapple.analysis.guessing import needed_nodes
+from grapple.engines.protocol import ENGINES, unknown_engine
 from grapple.errors import (
     AssertionFailedError,
     GrappleError,
@@ -15,7 +15,7 @@ from grapple.errors import (
     StepLimitError,
     UnsupportedError,
 )
-from grapple.interpreter.engines import ENGINES, unknown_engine
+from grapple.loading.guessing import needed_nodes
 from grapple.model.bulk import bulk
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import parse_ref

@@ -196,5 +196,5 @@ def test_loop_steps(cli, refused, monkeypatch):
 
 def test_time_on_tensorflow(tf, refused, monkeypatch):
     endless_loop()
-    monkeypatch.setattr("grapple.interpreter.real.MAX_TENSORFLOW_SECONDS", 1)
+    monkeypatch.setattr("grapple.engines.tensorflow.MAX_TENSORFLOW_SECONDS", 1)
     assert "ran for over 1 seconds" in refused("run a.pb --engine tensorflow")

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from grapple import GrappleError
-from grapple.interpreter.bridge import all_node_defs
-from grapple.interpreter.engines import prepare
+from grapple.engines.bridge import all_node_defs
+from grapple.engines.protocol import prepare
 from grapple.model import dtypes
 
 

@@ -6,10 +6,10 @@ import pytest
 from grapple import ops
 from grapple.errors import LimitError
 from grapple.model import dtypes
+from grapple.ops.array.slicing import Masks, slice_index, spell_out
 from grapple.ops.context import Variable
 from grapple.ops.sampling import Draw, Sample
 from grapple.ops.shapes import Static
-from grapple.ops.slicing import Masks, slice_index, spell_out
 from tests.ops import judge
 
 

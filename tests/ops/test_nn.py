@@ -6,9 +6,9 @@ import pytest
 from grapple import verify
 from grapple.errors import LimitError
 from grapple.expr import const, item, op, placeholder
-from grapple.fuzzing.grappler import Grappler
 from grapple.model.dtypes import bfloat16, float16, float32, float64
 from grapple.ops.sampling import Sample
+from grapple.targets.grappler import Grappler
 from tests.ops import judge
 
 UNIT = (1, 1, 1, 1)

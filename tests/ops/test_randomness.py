@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from grapple.engines.protocol import evaluate, prepare
 from grapple.expr import const, item, op
-from grapple.interpreter.engines import evaluate, prepare
 from grapple.model import dtypes
 from tests.ops.scenarios import assert_engines_agree, assert_engines_refuse
 from tests.ops.test_variables import unknown

@@ -7,8 +7,8 @@ from grapple.expr import const, item, op, placeholder
 from grapple.model import dtypes
 from grapple.passes import Pipeline, default_pipeline
 from grapple.passes.arithmetic import LATE_RULES, RULES, UNUSED_PATTERNS
-from grapple.passes.arithmetic_terms import COMPLEX, POSITIVE, K, M, N, X, Y, Z
-from grapple.passes.rewriting import RuleSet
+from grapple.passes.arithmetic.terms import COMPLEX, POSITIVE, K, M, N, X, Y, Z
+from grapple.passes.engine.rules import RuleSet
 from tests.passes import checks
 
 BY_NAME = {rule.name: rule for rule in RULES + LATE_RULES}

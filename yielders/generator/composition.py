@@ -8,12 +8,12 @@ import numpy as np
 
 from grapple.errors import GrappleError
 from grapple.model.item import GrapplerItem
-from grapple.yielders.generator import algebra, operators, state, structure, twins, walks
 from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.menu import Menu
+from grapple.yielders.generator.motifs import algebra, operators, state, structure, twins, walks
+from grapple.yielders.generator.motifs.structure import Motif
 from grapple.yielders.generator.operands import Picker
 from grapple.yielders.generator.planting import Pattern, built_in_patterns, patterns_of, plant
-from grapple.yielders.generator.structure import Motif
 
 DEFAULT_OPS, MAX_OPS = 30, 100_000
 _PATTERN_KINDS = 16

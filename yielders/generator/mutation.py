@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from grapple.analysis.validation import is_ref
+from grapple.engines.protocol import evaluate
+from grapple.engines.reference import ReferenceEngine
 from grapple.errors import GrappleError
-from grapple.interpreter.engines import evaluate
 from grapple.interpreter.plan import Step
-from grapple.interpreter.reference import ReferenceEngine
 from grapple.interpreter.state import Scope
 from grapple.model import dtypes
 from grapple.model.dtypes import Array
@@ -19,9 +19,9 @@ from grapple.model.order import ENTERS, SWITCHES, topological
 from grapple.ops import all_ops
 from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.menu import Menu, siblings
+from grapple.yielders.generator.motifs.twins import changed_attrs
 from grapple.yielders.generator.operands import Picker
 from grapple.yielders.generator.screening import MAX_ELEMENTS
-from grapple.yielders.generator.twins import changed_attrs
 
 _ATTEMPTS = 20
 

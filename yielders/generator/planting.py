@@ -19,8 +19,8 @@ from grapple.ops import all_ops
 from grapple.yielders.generator.kinship import KIN, words
 from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.menu import siblings
+from grapple.yielders.generator.motifs.twins import changed_attrs, changed_constant, shared_settings
 from grapple.yielders.generator.operands import Picker
-from grapple.yielders.generator.twins import changed_attrs, changed_constant, shared_settings
 
 _MUTATIONS = words("constant*3 op*4 attr*2 shape*2 order role share port repeat")
 _OTHER_KINDS = (dtypes.int32, dtypes.complex64)

@@ -1,0 +1,1 @@
+"""What runs a whole item: the reference interpreter, or real TensorFlow."""

@@ -1,0 +1,62 @@
+"""Running a whole item, on either engine: starting values, init ops, queue runners, fetches."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Protocol, TypeAlias
+
+import numpy as np
+
+from grapple.errors import GrappleError
+from grapple.model.bulk import bulk
+from grapple.model.dtypes import Array
+from grapple.model.item import GrapplerItem
+
+ENGINES = ("reference", "tensorflow")
+
+# By variable or queue, and then by a label for each of its parts.
+Contents: TypeAlias = dict[str, dict[str, Array]]
+
+
+class Instance(Protocol):
+    """An item that is set up, with its own variables and queues."""
+
+    def step(self) -> list[Array | None]:
+        """Computes the fetches once. An op without outputs gives None."""
+
+    def run_ops(self, names: list[str]) -> None:
+        """Runs nodes without fetching their outputs."""
+
+    def contents(self) -> Contents:
+        """The variables, and the queues that no runner fills. Call it last: it may drain them."""
+
+
+class Engine(Protocol):
+    """An item that is ready to start any number of times."""
+
+    def start(self, feed: Mapping[str, Array]) -> AbstractContextManager[Instance]: ...
+
+
+def prepare(item: GrapplerItem, engine: str = "reference", threads: int = 0) -> Engine:
+    """`threads` limits TensorFlow's. The reference engine runs an item in the calling thread."""
+    if engine == "reference":
+        from grapple.engines.reference import ReferenceEngine
+
+        return ReferenceEngine(item)
+    if engine == "tensorflow":
+        from grapple.engines.tensorflow import TensorFlowEngine
+
+        return TensorFlowEngine(item, threads)
+    raise unknown_engine(engine)
+
+
+def unknown_engine(engine: str) -> GrappleError:
+    return GrappleError(f"unknown engine {engine!r}; choose from {', '.join(ENGINES)}")
+
+
+def evaluate(item: GrapplerItem, engine: str = "reference") -> list[Array]:
+    """Runs the init ops, starts the queue runners, and gives one array per fetch.
+
+    A fetch that has no output, such as a training op, gives an empty array.
+    """
+    with bulk(len(item.graph.node)), prepare(item, engine).start(item.feed) as instance:
+        return [np.empty(0, np.float32) if v is None else v.copy() for v in instance.step()]

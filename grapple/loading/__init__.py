@@ -1,0 +1,1 @@
+"""Completes a model into an item that is ready to run."""

@@ -1,0 +1,217 @@
+"""Works out the fetches, init ops and feeds that a file and its caller left unsaid."""
+
+from collections.abc import Iterable
+
+from google.protobuf.message import DecodeError
+
+from grapple import ops
+from grapple.analysis.feeds import seeded_feed
+from grapple.analysis.frames import find_frames, output_frame
+from grapple.analysis.validation import CheckedGraph
+from grapple.errors import FileError
+from grapple.files.item_format import FETCHES
+from grapple.loading.shape_hints import recorded_shape, shape_hints
+from grapple.model import dtypes
+from grapple.model.attrs import ShapeAttr
+from grapple.model.dtypes import Array
+from grapple.model.item import GrapplerItem
+from grapple.model.nodes import Node, Ref, parse_ref
+from grapple.model.order import (
+    MERGES,
+    PLACEHOLDERS,
+    SWITCHES,
+    VARIABLES,
+    forward_predecessors,
+    reachable,
+    topological,
+)
+from grapple.model.tensors import decode_shape
+from grapple.ops import Trait
+from grapple.protos import MetaGraphDef, SignatureDef, TensorInfo, VariableDef
+
+_INIT_SIGNATURE = "__saved_model_init_op"
+_ASSIGNMENTS = ("Assign", "AssignVariableOp")
+_MAIN_OPS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
+VARIABLE_COLLECTIONS = ("variables", "local_variables", "trainable_variables", "model_variables")
+
+
+def tensor_names(info: TensorInfo) -> list[str]:
+    """The tensors behind one input or output of a signature, which may be sparse or composite."""
+    sparse = info.coo_sparse
+    names = [info.name, sparse.indices_tensor_name, sparse.values_tensor_name]
+    names += [sparse.dense_shape_tensor_name]
+    names += [name for part in info.composite_tensor.components for name in tensor_names(part)]
+    return [name for name in names if name]
+
+
+def _collection(meta: MetaGraphDef, key: str) -> list[str]:
+    return list(meta.collection_def[key].node_list.value) if key in meta.collection_def else []
+
+
+def _signature(meta: MetaGraphDef, key: str | None) -> SignatureDef:
+    keys = sorted(k for k in meta.signature_def if not k.startswith("__"))
+    if key is not None and key not in keys:
+        raise FileError(f"there is no signature {key!r}; it has: {', '.join(keys) or 'none'}")
+    if not keys:
+        return SignatureDef()
+    return meta.signature_def[key or ("serving_default" if "serving_default" in keys else keys[0])]
+
+
+def signature_fetches(meta: MetaGraphDef, graph: CheckedGraph, key: str | None) -> list[str]:
+    outputs = _signature(meta, key).outputs
+    names = [name for label in sorted(outputs) for name in tensor_names(outputs[label])]
+    # A signature may give an op without outputs as `name:0`.
+    nodes = [parse_ref(name).node for name in names]
+    return list(dict.fromkeys(n if graph.types.get(n) == [] else t for n, t in zip(nodes, names)))
+
+
+def guess_fetches(meta: MetaGraphDef, graph: CheckedGraph) -> list[str]:
+    return signature_fetches(meta, graph, None) or _collection(meta, FETCHES) or _sinks(graph)
+
+
+def _sinks(graph: CheckedGraph) -> list[str]:
+    """The results that nothing uses, leaving out what only saves, restores or initializes."""
+    nodes = graph.nodes
+    ordered = topological(nodes)
+    frames = find_frames(ordered, lambda node: forward_predecessors(node, nodes))
+    used = {name for node in ordered for name in node.predecessors()}
+    initializers = {name for name in nodes if _is_initializer(nodes[name], graph)}
+    chores: set[str] = set()
+    conditional: set[str] = set()  # These are dead in some runs.
+    for node in ordered:
+        inputs = node.predecessors()
+        is_chore = node.op.startswith(("Save", "Restore", "MergeV2Check")) or "Summary" in node.op
+        if is_chore or node.name in initializers or not chores.isdisjoint(inputs):
+            chores.add(node.name)
+        closes = node.op in MERGES or node.op.endswith("Exit")
+        if node.op in SWITCHES or (not closes and not conditional.isdisjoint(inputs)):
+            conditional.add(node.name)
+    sinks = [
+        node
+        for name, node in nodes.items()
+        if name not in used and name not in conditional and not output_frame(node, frames[name])
+    ]
+    work = [node for node in sinks if node.name not in chores]
+    computed = [node for node in work if node.inputs and _data_outputs(node, graph)]
+    chosen = computed or [node for node in work if node.predecessors()] or work or sinks
+    return [name for node in chosen for name in _data_outputs(node, graph) or [f"^{node.name}"]]
+
+
+def _data_outputs(node: Node, graph: CheckedGraph) -> list[str]:
+    types = graph.types[node.name]
+    if types is None:
+        return [node.name]
+    ports = [port for port, dtype in enumerate(types) if dtypes.is_data(dtype)]
+    record = ops.all_ops()[node.op]
+    return [str(Ref(node.name, port)) for port in ports if port not in record.unspecified]
+
+
+def _is_initializer(node: Node, graph: CheckedGraph) -> bool:
+    if node.op not in _ASSIGNMENTS:
+        return False
+    variable = node.inputs[0].node
+    return graph.nodes[variable].op in VARIABLES and node.name == f"{variable}/Assign"
+
+
+def needed_nodes(graph: CheckedGraph, names: Iterable[str], feed: Iterable[str]) -> dict[str, None]:
+    """The nodes that run when these tensors or ops are asked for."""
+    fed = set(map(parse_ref, feed))
+
+    def needs(name: str) -> list[str]:
+        node = graph.nodes[name]
+        return [*(ref.node for ref in node.inputs if ref not in fed), *node.controls]
+
+    roots = [graph.node(ref.node, "fetch").name for ref in map(parse_ref, names) if ref not in fed]
+    return reachable(roots, needs)
+
+
+def _roots(item: GrapplerItem) -> list[str]:
+    enqueues = [name for runner in item.queue_runners for name in runner.enqueue_op_name]
+    return [*item.fetch, *enqueues]
+
+
+def guess_init_ops(item: GrapplerItem, graph: CheckedGraph, initialize: bool) -> list[str]:
+    """The ops that set up the state that the fetches use.
+
+    With `initialize`, a variable that has no value gets it from its initializer.
+    """
+    initializers = _initializers(item.meta, graph) if initialize else {}
+
+    def state(names: Iterable[str]) -> list[str]:
+        records = ((n, ops.find(graph.nodes[n].op)) for n in needed_nodes(graph, names, item.feed))
+        return [name for name, record in records if record is None or record.has(Trait.STATEFUL)]
+
+    def unset(names: Iterable[str]) -> list[str]:
+        return [name for name in names if name in initializers and name not in item.variables]
+
+    used = state(_roots(item))
+    variables = reachable(unset(used), lambda name: unset(state([initializers[name]])))
+    main_ops = [name for key in _MAIN_OPS for name in _collection(item.meta, key)]
+    if _INIT_SIGNATURE in item.meta.signature_def:
+        outputs = item.meta.signature_def[_INIT_SIGNATURE].outputs
+        main_ops += [outputs[key].name for key in sorted(outputs)]
+    main_nodes = dict.fromkeys(parse_ref(name).node for name in main_ops)
+    relevant = [n for n in main_nodes if n in graph.nodes and not set(used).isdisjoint(state([n]))]
+    return [initializers[name] for name in graph.nodes if name in variables] + relevant
+
+
+def without_initializers(item: GrapplerItem, graph: CheckedGraph) -> list[str]:
+    """The item's init ops, less those that would overwrite its variables' values."""
+    nodes = [graph.node(parse_ref(name).node, "init op") for name in item.init_ops]
+    return [
+        name
+        for name, node in zip(item.init_ops, nodes)
+        if node.op not in _ASSIGNMENTS or node.inputs[0].node not in item.variables
+    ]
+
+
+def variable_defs(meta: MetaGraphDef, key: str) -> list[VariableDef]:
+    raw = meta.collection_def[key].bytes_list.value if key in meta.collection_def else ()
+    try:
+        return [VariableDef.FromString(value) for value in raw]
+    except DecodeError:
+        raise FileError(f"its collection {key!r} is damaged") from None
+
+
+def _initializers(meta: MetaGraphDef, graph: CheckedGraph) -> dict[str, str]:
+    found = {n.inputs[0].node: name for name, n in graph.nodes.items() if _is_initializer(n, graph)}
+    for key in VARIABLE_COLLECTIONS:
+        for variable in variable_defs(meta, key):
+            initializer = parse_ref(variable.initializer_name).node
+            if initializer in graph.nodes:
+                found[parse_ref(variable.variable_name).node] = initializer
+    return found
+
+
+def signature_feeds(item: GrapplerItem, graph: CheckedGraph, key: str | None) -> dict[str, Array]:
+    """Seeded values for a signature's inputs inside the graph, such as those behind a parser."""
+    inputs = _signature(item.meta, key).inputs
+    needed = needed_nodes(graph, item.fetch, ())
+    feed = {}
+    for info in (inputs[label] for label in sorted(inputs)):
+        ref = parse_ref(info.name)
+        if ref.node not in needed or graph.nodes[ref.node].op.startswith("Placeholder"):
+            continue
+        dtype = graph.dtype(graph.tensor(info.name, "signature input"))
+        dtype = dtypes.from_number(info.dtype) if dtype is None else dtype
+        # Old exporters left the shape out, which reads as a scalar's.
+        dims = decode_shape(info.tensor_shape) or recorded_shape(graph.nodes[ref.node], ref.port)
+        if dtypes.is_data(dtype):
+            attrs = {"dtype": dtype, "shape": ShapeAttr(dims)}
+            feed[ref.tensor_name] = seeded_feed(Node(str(ref), "Placeholder", attrs=attrs))
+    return feed
+
+
+def guess_feeds(item: GrapplerItem, graph: CheckedGraph) -> dict[str, Array]:
+    """Seeded values for the Placeholders that a run needs and the item doesn't feed."""
+    fed = {parse_ref(name).node for name in item.feed}
+    needed = needed_nodes(graph, [*_roots(item), *item.init_ops], item.feed)
+    missing = [
+        node
+        for name, node in graph.nodes.items()
+        if node.op in PLACEHOLDERS and name in needed and name not in fed
+        if dtypes.is_data(node.attrs["dtype"])
+    ]
+    unranked = any(node.attrs["shape"].dims is None for node in missing)
+    hints = shape_hints(graph.nodes) if unranked else {}
+    return {f"{node.name}:0": seeded_feed(node, hints.get(node.name, ())) for node in missing}

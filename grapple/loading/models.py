@@ -1,0 +1,131 @@
+"""`load`: any file that holds a graph, as an item that is ready to run."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from grapple.analysis.validation import CheckedGraph
+from grapple.errors import FileError, InvalidGraphError
+from grapple.files import item_format
+from grapple.files.reading import PathLike, Stored, naming, parse, read_bytes, saved_model_file
+from grapple.loading import guessing
+from grapple.loading.restoring import find_checkpoint, variable_values
+from grapple.model.item import GrapplerItem
+from grapple.model.nodes import parse_ref
+from grapple.protos import GraphDef, MetaGraphDef, SavedModel
+
+
+def load(
+    path: PathLike,
+    fetch: Iterable[str] | None = None,
+    feed: Mapping[str, Any] | None = None,
+    init_ops: Iterable[str] | None = None,
+    checkpoint: PathLike | None = None,
+    *,
+    tags: Iterable[str] | None = None,
+    signature: str | None = None,
+) -> GrapplerItem:
+    """Reads an item, a GraphDef, a MetaGraphDef or a SavedModel, in binary or text. `-` is stdin.
+
+    What is left out is worked out: the fetches from signatures, collections or the graph's sinks,
+    the variables from the model's own checkpoint or their initializers, and seeded feeds.
+    """
+    with naming(path):
+        file = _locate(path)
+        stored = parse(read_bytes(file))
+        meta = _choose(stored, tags)
+        item = item_format.from_meta_graph(meta)
+        is_item = item_format.is_item(meta)
+        if is_item and (fetch, feed, init_ops, checkpoint, signature) == (None,) * 5:
+            return item  # As it was saved, even if its graph is an optimizer's invalid output.
+        graph = CheckedGraph(item.graph)
+        if not is_item:
+            item.id = _name(Path(file), stored)
+        if fetch is not None:
+            item.fetch = _names(fetch)
+        elif signature is not None:
+            item.fetch = guessing.signature_fetches(item.meta, graph, signature)
+        elif not is_item:
+            item.fetch = guessing.guess_fetches(meta, graph)
+        for name, value in (feed or {}).items():
+            ref = graph.tensor(name, "feed")
+            item.feed = {key: old for key, old in item.feed.items() if parse_ref(key) != ref}
+            item.feed[name] = graph.feed_value(ref, value)
+        if not item.feed and not is_item:
+            item.feed = guessing.signature_feeds(item, graph, signature)
+        if checkpoint is None and not is_item and file != "-":
+            checkpoint = find_checkpoint(Path(file), stored)
+        if checkpoint is not None:
+            item.variables = variable_values(meta, graph, Path(checkpoint))
+        if init_ops is not None:
+            item.init_ops = _names(init_ops)
+        elif is_item and checkpoint is not None:
+            item.init_ops = guessing.without_initializers(item, graph)
+        elif not is_item:
+            # A SavedModel without its variables would run, with meaningless weights.
+            initialize = checkpoint is not None or not isinstance(stored, SavedModel)
+            item.init_ops = guessing.guess_init_ops(item, graph, initialize)
+        graph.check_item(item)
+        item.feed |= guessing.guess_feeds(item, graph)
+        return item
+
+
+def load_unchecked(path: PathLike, tags: Iterable[str] | None = None) -> GrapplerItem:
+    """Only what the file states, with no validation: for a graph that is about to be judged."""
+    with naming(path):
+        return item_format.from_meta_graph(_choose(parse(read_bytes(_locate(path))), tags))
+
+
+def load_rewritten(
+    path: PathLike, original: GrapplerItem, tags: Iterable[str] | None = None
+) -> GrapplerItem:
+    """The second graph of a pair, to be run as `original` is. It may be invalid."""
+    with naming(path):
+        file = _locate(path)
+        stored = parse(read_bytes(file))
+        meta = _choose(stored, tags if isinstance(stored, SavedModel) else None)
+        item = item_format.from_meta_graph(meta)
+        if item_format.is_item(meta):
+            item.fetch, item.feed = list(original.fetch), dict(original.feed)
+            return item
+        item = original.with_graph(item.graph)
+        if file != "-" and (checkpoint := find_checkpoint(Path(file), stored)):
+            with suppress(InvalidGraphError):  # That is for the verdict to say.
+                item.variables = variable_values(meta, CheckedGraph(item.graph), checkpoint)
+        return item
+
+
+def _names(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _locate(path: PathLike) -> PathLike:
+    if path == "-" or not Path(path).is_dir():
+        return path
+    file = saved_model_file(Path(path))
+    if file is None:
+        inner = sorted(p.parent.name for p in Path(path).glob("*/saved_model.pb*"))
+        hint = f"; try its subfolder {inner[-1]}" if inner else ""
+        raise FileError(f"the folder has no saved_model.pb or saved_model.pbtxt{hint}")
+    return file
+
+
+def _name(file: Path, stored: Stored) -> str:
+    if isinstance(stored, SavedModel) and file.name != "-":
+        return file.resolve().parent.name
+    return "stdin" if file.name == "-" else file.stem
+
+
+def _choose(stored: Stored, tags: Iterable[str] | None) -> MetaGraphDef:
+    if isinstance(stored, GraphDef):
+        stored = MetaGraphDef(graph_def=stored)
+    metas = list(stored.meta_graphs) if isinstance(stored, SavedModel) else [stored]
+    if tags is None and len(metas) == 1:
+        return metas[0]
+    wanted = set(_names(("serve",) if tags is None else tags))
+    for meta in metas:
+        if set(meta.meta_info_def.tags) == wanted:
+            return meta
+    known = "; ".join(",".join(meta.meta_info_def.tags) or "(none)" for meta in metas)
+    raise FileError(f"no graph has the tags {','.join(sorted(wanted))}; use --tag with: {known}")

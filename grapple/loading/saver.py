@@ -1,0 +1,148 @@
+"""Works out which checkpoint key each variable is restored from, without running anything.
+
+A saver's ops name files, so they are only ever read as a description. The restore function of a
+SavedModel is decoded here, not by `Library`, since its ops need not be registered.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from grapple.analysis.validation import CheckedGraph
+from grapple.errors import InvalidGraphError, LimitError, UnsupportedError
+from grapple.limits import MAX_NESTING, MAX_NODES
+from grapple.loading.guessing import variable_defs
+from grapple.model import dtypes
+from grapple.model.attrs import Function, decode_attrs
+from grapple.model.nodes import Node, Nodes, Ref, parse_ref
+from grapple.model.order import VARIABLES, ancestors
+from grapple.protos import FunctionDef, MetaGraphDef
+
+_USUAL_RESTORE_OP = "save/restore_all"
+_CALLS = ("StatefulPartitionedCall", "PartitionedCall")
+_RESTORES = ("RestoreV2", "RestoreSlice", "Restore")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where in a checkpoint a variable's value is."""
+
+    key: str
+    part: str = ""  # for a partition: the whole shape, then the extents, as in "6 4 0,3:-"
+    reshape: bool = False  # whether the saver fits the value to the variable's shape
+    any_shape: bool = False  # whether the variable takes on the value's shape
+
+
+def find_sources(meta: MetaGraphDef, graph: CheckedGraph) -> dict[str, Source]:
+    """By variable node: as the saver has it, or else by the variables' own names."""
+    restore_op = parse_ref(meta.saver_def.restore_op_name or _USUAL_RESTORE_OP).node
+    if restore_op not in graph.nodes:
+        return _by_name(meta, graph)
+    return dict(_Tracer(graph).sources(restore_op))
+
+
+def _by_name(meta: MetaGraphDef, graph: CheckedGraph) -> dict[str, Source]:
+    local = {parse_ref(v.variable_name).node for v in variable_defs(meta, "local_variables")}
+    names = [name for name, node in graph.nodes.items() if node.op in VARIABLES]
+    sources = {name: Source(name) for name in names if name not in local}
+    for variable in variable_defs(meta, "variables"):
+        name, info = parse_ref(variable.variable_name).node, variable.save_slice_info_def
+        if name in sources and info.full_name:
+            extents = ":".join(f"{a},{n}" for a, n in zip(info.var_offset, info.var_shape))
+            sources[name] = Source(info.full_name, " ".join([*map(str, info.full_shape), extents]))
+    return sources
+
+
+@dataclass
+class _Scope:
+    """The graph, or one call of a function with what its caller passes for each argument."""
+
+    nodes: Nodes
+    arguments: dict[str, Ref]
+    caller: "_Scope | None" = None
+    depth: int = 0
+
+
+class _Tracer:
+    def __init__(self, graph: CheckedGraph) -> None:
+        self.graph = graph
+        self.bodies: dict[str, Nodes] = {}
+        self.steps = 0
+
+    def sources(self, restore_op: str) -> Iterator[tuple[str, Source]]:
+        top = _Scope(self.graph.nodes, {})
+        work = [(top, top.nodes[name]) for name in ancestors(top.nodes, [restore_op])]
+        while work:
+            scope, node = work.pop()
+            self._step()
+            if node.op in ("Assign", "AssignVariableOp"):
+                home, variable, _ = self._origin(scope, node, 0)
+                if home is top and variable.op in VARIABLES:
+                    yield variable.name, self._source(scope, node, variable)
+            elif (inner := self._enter(scope, node)) is not None:
+                work += [(inner, member) for member in inner.nodes.values()]
+
+    def _step(self) -> None:
+        self.steps += 1
+        if self.steps > MAX_NODES:
+            raise LimitError(f"its saver runs more than the limit of {MAX_NODES:,} nodes")
+
+    def _enter(self, scope: _Scope, node: Node) -> _Scope | None:
+        called = node.attrs.get("f") if node.op in _CALLS else None
+        name = called.name if isinstance(called, Function) else node.op
+        definition = self.graph.library.definitions.get(name)
+        if definition is None:
+            return None
+        if scope.depth >= MAX_NESTING:
+            raise LimitError(f"its saver nests calls deeper than the limit of {MAX_NESTING}")
+        if name not in self.bodies:
+            self.bodies[name] = _decode_body(definition)
+        names = [argument.name for argument in definition.signature.input_arg]
+        return _Scope(self.bodies[name], dict(zip(names, node.inputs)), scope, scope.depth + 1)
+
+    def _origin(self, scope: _Scope, node: Node, index: int) -> tuple[_Scope, Node, int]:
+        """The node and port that make an input, past every Identity and function argument."""
+        while index < len(node.inputs):
+            self._step()
+            ref = node.inputs[index]
+            while ref.node in scope.arguments and scope.caller is not None:
+                scope, ref = scope.caller, scope.arguments[ref.node]
+            if ref.node not in scope.nodes:
+                break
+            source = scope.nodes[ref.node]
+            if source.op not in ("Identity", "RefIdentity", "IdentityN"):
+                return scope, source, ref.port
+            node, index = source, ref.port
+        raise InvalidGraphError(f"{node} of the saver lacks its input {index}")
+
+    def _source(self, scope: _Scope, assign: Node, variable: Node) -> Source:
+        scope, node, port = self._origin(scope, assign, 1)
+        reshape = node.op == "Reshape"
+        if reshape:
+            scope, node, port = self._origin(scope, node, 0)
+        if node.op not in _RESTORES:
+            raise UnsupportedError(
+                f"the saver computes variable {variable.name!r} with {node}, "
+                "and grapple restores only values that are stored as they are"
+            )
+        part = "" if node.op == "Restore" else self._text(scope, node, 2, port)
+        any_shape = assign.op == "Assign" and assign.attrs.get("validate_shape") is False
+        return Source(self._text(scope, node, 1, port), part, reshape, any_shape)
+
+    def _text(self, scope: _Scope, restore: Node, index: int, port: int) -> str:
+        _, node, _ = self._origin(scope, restore, index)
+        value = node.attrs.get("value") if node.op == "Const" else None
+        if not isinstance(value, np.ndarray) or value.dtype != dtypes.string or port >= value.size:
+            raise InvalidGraphError(f"{restore}: its input {index} is not a constant list of names")
+        return str(value.flat[port].decode(errors="surrogateescape"))
+
+
+def _decode_body(definition: FunctionDef) -> Nodes:
+    """Each op that matters here has one output argument, so `node:output:2` is its port 2."""
+    nodes: Nodes = {}
+    for proto in definition.node_def:
+        parts = [name.split(":") for name in proto.input if name[:1] != "^"]
+        inputs = tuple(parse_ref(":".join(part[::2])) for part in parts)
+        nodes[proto.name] = Node(proto.name, proto.op, inputs, decode_attrs(proto.attr))
+    return nodes

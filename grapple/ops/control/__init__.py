@@ -1,0 +1,1 @@
+"""Control flow, old and new."""

@@ -1,0 +1,345 @@
+"""Convolutions and their gradients.
+
+Each is linear in two inputs, so its noise is the same convolution of their magnitudes.
+"""
+
+from collections.abc import Callable, Iterator
+from math import prod
+from operator import gt
+from typing import Any
+
+import numpy as np
+
+from grapple import limits
+from grapple.model import dtypes
+from grapple.model.dtypes import FLOATS, Array
+from grapple.model.tensors import Shape
+from grapple.ops.nn import windows
+from grapple.ops.nn.windows import Ints, Sliding, Window, channels_last, to_format
+from grapple.ops.numerics import require, sum_noise, widen
+from grapple.ops.record import op
+from grapple.ops.sampling import Draw, Sample
+from grapple.ops.shapes import Static, shape_from_value, size_of
+from grapple.ops.signature import Attr
+
+# How many elements of patches are copied at a time: few enough to stay in the cache.
+_BLOCK = 1 << 18
+
+ATTRS_2D: dict[str, Any] = {
+    "strides": list[int],
+    "padding": windows.ANY_PADDING,
+    "explicit_paddings": windows.NO_INTS,
+    "data_format": windows.FORMAT_2D,
+    "dilations": (1, 1, 1, 1),
+}
+ATTRS_3D: dict[str, Any] = {
+    "strides": Attr("list(int)", minimum=5),
+    "padding": windows.PADDING,
+    "data_format": windows.FORMAT_3D,
+    "dilations": (1, 1, 1, 1, 1),
+}
+
+
+def _window(x_shape: Ints, filter_shape: Ints, sliding: Sliding) -> Window:
+    require(len(filter_shape) == len(x_shape), "the filter must have the rank of the input")
+    return windows.place(x_shape[1:-1], filter_shape[:-2], sliding)
+
+
+def _groups(channels: int, filter_shape: Ints) -> int:
+    depth, filters = filter_shape[-2:]
+    require(
+        depth and channels and not channels % depth, "the filter's depth must divide the input's"
+    )
+    groups = channels // depth
+    require(not filters % groups, f"{filters} filters can't be shared among {groups} groups")
+    return groups
+
+
+def _blocks(patches: Array) -> Iterator[tuple[slice, ...]]:
+    """Indices that cut the patches into runs of images, or of one image's rows."""
+    batch, height = patches.shape[:2]
+    rows = max(_BLOCK // max(prod(patches.shape[2:]), 1), 1)
+    images = max(rows // max(height, 1), 1)
+    for image in range(0, batch, images):
+        for row in range(0, height, rows):
+            yield np.s_[image : image + images, row : row + rows]
+
+
+def _by_group(patches: Array, cells: int, groups: int) -> Array:
+    """One matrix per group, with a row per place of the window."""
+    depth = patches.shape[-1] // groups
+    limits.check_tensor_size(patches.shape, patches.itemsize)
+    split = patches.reshape(-1, cells, groups, depth)
+    return split.transpose(2, 0, 1, 3).reshape(groups, -1, cells * depth)
+
+
+def _split_filters(x: Array, groups: int) -> Array:
+    """A tensor whose last axis counts filters, as one matrix per group."""
+    return x.reshape(prod(x.shape[:-1]), groups, x.shape[-1] // groups).transpose(1, 0, 2)
+
+
+def convolve(x: Array, filter: Array, sliding: Sliding) -> Array:
+    x = channels_last(x, sliding.data_format)
+    window = _window(x.shape, filter.shape, sliding)
+    groups = _groups(x.shape[-1], filter.shape)
+    result = window.result(x, filter.shape[-1])
+    patches, weights = window.patches(widen(x)), _split_filters(widen(filter), groups)
+    for block in _blocks(patches):
+        part = result[block]
+        products = _by_group(patches[block], prod(window.sizes), groups) @ weights
+        part[...] = products.transpose(1, 0, 2).reshape(part.shape)
+    return to_format(result, sliding.data_format)
+
+
+def convolve_depthwise(x: Array, filter: Array, sliding: Sliding) -> Array:
+    x = channels_last(x, sliding.data_format)
+    window = _window(x.shape, filter.shape, sliding)
+    require(x.shape[3] == filter.shape[2], "the filter's depth must be the input's")
+    result = window.result(x, prod(filter.shape[2:]))
+    products = np.einsum("nhwijc,ijcm->nhwcm", window.patches(widen(x)), widen(filter))
+    result[...] = products.reshape(result.shape)
+    return to_format(result, sliding.data_format)
+
+
+def _gradient_window(
+    x_shape: Ints, filter_shape: Ints, gradient: Array, sliding: Sliding
+) -> tuple[Window, int]:
+    require(min(x_shape + filter_shape) >= 0, "a size can't be negative")
+    window = _window(x_shape, filter_shape, sliding)
+    wanted = (x_shape[0], *window.output, filter_shape[-1])
+    require(gradient.shape == wanted, "out_backprop must have the shape of the convolution")
+    return window, _groups(x_shape[-1], filter_shape)
+
+
+def _input_gradient(sizes: Array, filter: Array, gradient: Array, sliding: Sliding) -> Array:
+    require(sizes.shape in ((2,), (4,)), "input_sizes must hold 2 or 4 sizes")
+    gradient = channels_last(gradient, sliding.data_format)
+    if len(sizes) == 2:
+        shape = (gradient.shape[0], *sizes.tolist(), filter.shape[2])
+    else:
+        shape = windows.dims_channels_last(sizes.tolist(), sliding.data_format)
+    window, groups = _gradient_window(shape, filter.shape, gradient, sliding)
+    rows, spread = _split_filters(widen(gradient), groups), (*gradient.shape[:3], shape[3])
+    result = window.canvas(shape, rows.dtype)
+    for tap, cell in zip(
+        window.taps(), widen(filter).reshape(prod(window.sizes), *filter.shape[2:])
+    ):
+        products = rows @ _split_filters(cell, groups).transpose(0, 2, 1)
+        result[tap] += products.transpose(1, 0, 2).reshape(spread)
+    return to_format(result[:, *window.interior], sliding.data_format).astype(filter.dtype)
+
+
+def _filter_gradient(x: Array, sizes: Array, gradient: Array, sliding: Sliding) -> Array:
+    require(sizes.shape == (4,), "filter_sizes must hold 4 sizes")
+    dtype = x.dtype
+    x, gradient = (channels_last(widen(t), sliding.data_format) for t in (x, gradient))
+    shape = tuple(sizes.tolist())
+    window, groups = _gradient_window(x.shape, shape, gradient, sliding)
+    limits.check_tensor_size(shape, x.itemsize)
+    result, patches = np.zeros(shape, x.dtype), window.patches(x)
+    for block in _blocks(patches):
+        columns = _by_group(patches[block], prod(window.sizes), groups).transpose(0, 2, 1)
+        products = columns @ _split_filters(gradient[block], groups)
+        result += products.transpose(1, 0, 2).reshape(shape)
+    return result.astype(dtype, copy=False)
+
+
+def _shape(x: Static, filter: Static, sliding: Sliding, channels: int | None) -> Shape:
+    rank = len(sliding.data_format)
+    dims = windows.dims_channels_last(x.dims(rank), sliding.data_format)
+    output = sliding.output(dims[1:-1], filter.dims(rank)[:-2])
+    return windows.dims_to_format((dims[0], *output, channels), sliding.data_format)
+
+
+def _convolution_shape(x: Static, filter: Static, sliding: Sliding) -> Shape:
+    return _shape(x, filter, sliding, filter.dim(-1))
+
+
+def _depthwise_shape(x: Static, filter: Static, sliding: Sliding) -> Shape:
+    return _shape(x, filter, sliding, size_of(filter.dims(4)[2:]))
+
+
+def _input_gradient_shape(sizes: Static, _: Static, __: Static, sliding: Sliding) -> Shape:
+    return shape_from_value(sizes) if sizes.shape == (4,) else (None,) * 4
+
+
+def _filter_gradient_shape(_: Static, sizes: Static, *__: object) -> Shape:
+    return shape_from_value(sizes) or (None,) * 4
+
+
+def _spreads_alike(x: Array, filter: Array) -> bool:
+    """Whether all kernels carry a NaN or an infinity to the same results.
+
+    oneDNN lets one leak into neighbouring bfloat16 results. And an infinity turns into NaN or not,
+    as the other terms overflow or not.
+    """
+    bound = windows.largest_finite(x) * windows.largest_finite(filter) * prod(filter.shape[:-1])
+    return x.dtype != dtypes.bfloat16 and bound < dtypes.limits(x.dtype).max
+
+
+def _convolution_defined(x: Array, filter: Array, sliding: Sliding) -> bool:
+    """oneDNN skips the padding where TensorFlow's own kernel multiplies the filter by its zeros.
+
+    The two also part ways over an empty filter, which only oneDNN refuses.
+    """
+    x = channels_last(x, sliding.data_format)
+    if not filter.size:
+        return False
+    window = _window(x.shape, filter.shape, sliding)
+    if not x.size or 0 in window.output:
+        return x.dtype in (dtypes.float64, dtypes.int32)  # oneDNN gets the shape wrong.
+    if window.misplaced(sliding.padding):
+        return False
+    if x.ndim == 5 and x.dtype == dtypes.bfloat16 and any(map(gt, window.sizes, x.shape[1:])):
+        return False  # oneDNN loses terms.
+    if np.isfinite(filter).all():
+        return bool(np.isfinite(x).all()) or _spreads_alike(x, filter)
+    return window.padded == x.shape[1:-1] and _spreads_alike(x, filter)
+
+
+def _gradient_defined(first: Array, second: Array, gradient: Array, _: Sliding) -> bool:
+    """Kernels differ in which zeros they multiply by: of padding, strides and unused lanes."""
+    return all(t.size and np.isfinite(t).all() for t in (first, second, gradient))
+
+
+def _filter_gradient_defined(x: Array, sizes: Array, gradient: Array, sliding: Sliding) -> bool:
+    """With strides, oneDNN's bfloat16 kernel now and then gives NaN or noise for finite inputs."""
+    unsteady = x.dtype == dtypes.bfloat16 and max(sliding.strides) > 1
+    return not unsteady and _gradient_defined(x, sizes, gradient, sliding)
+
+
+def draw_convolution(d: Draw, x: Array, groups: int = 1) -> Sample:
+    """TensorFlow's own kernel has no dilation or explicit padding in three dimensions."""
+    sizes, attrs = windows.draw_window(d, x, explicit=x.ndim == 4, dilated=x.ndim == 4)
+    filters = groups * d.integer(1, 3 if groups == 1 else 2)
+    return Sample(x, d.tensor((*sizes, x.shape[-1] // groups, filters)), **attrs)
+
+
+def _make_conv2d(d: Draw) -> Sample:
+    x = d.operand(4, empty=False)
+    divisors = [n for n in range(2, 7) if not x.shape[3] % n]
+    return draw_convolution(d, x, d.choice(divisors) if divisors and d.flip(0.25) else 1)
+
+
+def make_depthwise(d: Draw, explicit: bool = True) -> Sample:
+    x = d.operand(4, empty=False)
+    sizes, attrs = windows.draw_window(d, x, explicit=explicit, square=True)
+    return Sample(x, d.tensor((*sizes, x.shape[3], d.choice((1, 1, 2)))), **attrs)
+
+
+def _make_input_gradient(d: Draw) -> Sample:
+    """Works back from the operand, which is the gradient, to an image that fits it."""
+    gradient, channels = d.operand(4, empty=False), d.integer(1, 3)
+    sizes, extents, attrs = windows.draw_source(d, gradient)
+    shape = extents if d.flip(0.1) else (gradient.shape[0], *extents, channels)
+    filter = d.tensor((*sizes, channels, gradient.shape[3]))
+    return Sample(np.array(shape, dtypes.int32), filter, gradient, **attrs)
+
+
+def _make_filter_gradient(d: Draw) -> Sample:
+    x, filters = d.operand(4, empty=False), d.integer(1, 3)
+    sizes, attrs = windows.draw_window(d, x, explicit=True)
+    gradient = d.tensor((x.shape[0], *windows.drawn_window(x, sizes, attrs).output, filters))
+    return Sample(x, np.array((*sizes, x.shape[3], filters), dtypes.int32), gradient, **attrs)
+
+
+def _convolution(
+    name: str,
+    arguments: str,
+    kernel: Callable[..., Array],
+    infer: Callable[..., Shape],
+    defined: Callable[..., bool],
+    terms: Callable[..., int],
+    **fields: Any,
+) -> None:
+    """Registers functions that take the inputs and a `Sliding`. `terms` is the length of a sum."""
+
+    def given_sliding(function: Callable[..., Any]) -> Callable[..., Any]:
+        def plain(*xs: Any, strides: Ints, padding: str, data_format: str, dilations: Ints) -> Any:
+            return function(*xs, Sliding(strides, padding, data_format, (), dilations))
+
+        def explicit(
+            *xs: Any,
+            strides: Ints,
+            padding: str,
+            data_format: str,
+            explicit_paddings: Ints,
+            dilations: Ints,
+        ) -> Any:
+            sliding = Sliding(strides, padding, data_format, explicit_paddings, dilations)
+            return function(*xs, sliding)
+
+        return explicit if "explicit_paddings" in fields else plain
+
+    def noise(*arguments: Any) -> Array:
+        *inputs, sliding = arguments
+        wide = [x if x.dtype.kind == "i" else x.astype(np.float64) for x in inputs]
+        return sum_noise(
+            kernel(*map(np.abs, wide), sliding), kernel(*wide, sliding), terms(*inputs)
+        )
+
+    op(
+        name,
+        f"{arguments} -> output: T",
+        infer=given_sliding(infer),
+        noise=given_sliding(noise),
+        defined=given_sliding(defined),
+        **{"T": FLOATS, **fields},
+    )(given_sliding(kernel))
+
+
+_convolution(
+    "Conv2D",
+    "input: T, filter: T",
+    convolve,
+    _convolution_shape,
+    _convolution_defined,
+    lambda _, filter: prod(filter.shape[:-1]),
+    make=_make_conv2d,
+    T=(*FLOATS, dtypes.int32),
+    use_cudnn_on_gpu=True,
+    **ATTRS_2D,
+)
+_convolution(
+    "Conv3D",
+    "input: T, filter: T",
+    convolve,
+    _convolution_shape,
+    _convolution_defined,
+    lambda _, filter: prod(filter.shape[:-1]),
+    make=lambda d: draw_convolution(d, d.operand(5, empty=False)),
+    **ATTRS_3D,
+)
+_convolution(
+    "DepthwiseConv2dNative",
+    "input: T, filter: T",
+    convolve_depthwise,
+    _depthwise_shape,
+    _convolution_defined,
+    lambda _, filter: prod(filter.shape[:2]),
+    make=make_depthwise,
+    **ATTRS_2D,
+)
+_convolution(
+    "Conv2DBackpropInput",
+    "input_sizes: int32, filter: T, out_backprop: T",
+    _input_gradient,
+    _input_gradient_shape,
+    _gradient_defined,
+    lambda _, filter, __: prod(filter.shape[:2]) * filter.shape[3],
+    make=_make_input_gradient,
+    T=(*FLOATS, dtypes.int32),
+    use_cudnn_on_gpu=True,
+    **ATTRS_2D,
+)
+_convolution(
+    "Conv2DBackpropFilter",
+    "input: T, filter_sizes: int32, out_backprop: T",
+    _filter_gradient,
+    _filter_gradient_shape,
+    _filter_gradient_defined,
+    lambda _, sizes, gradient: gradient.size // max(int(sizes[3]), 1),
+    make=_make_filter_gradient,
+    use_cudnn_on_gpu=True,
+    **ATTRS_2D,
+)

@@ -1,0 +1,1 @@
+"""Variables, queues, containers, random ops and training steps."""

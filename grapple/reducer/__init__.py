@@ -1,0 +1,1 @@
+"""Shrinks a failing item while its verdict stays the same."""

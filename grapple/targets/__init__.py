@@ -1,0 +1,1 @@
+"""What is under test, and the worker process that it runs in."""

@@ -1,0 +1,222 @@
+"""A worker process under time and memory limits, which can die without taking us along.
+
+The worker loads what is slow to load, then forks a child to do the work, and forks another when
+that one dies. So an abort in Grappler costs milliseconds, and not a new import of TensorFlow.
+"""
+
+import contextlib
+import gc
+import os
+import pickle
+import resource
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NoReturn
+
+from grapple.errors import GrappleError
+
+_STARTUP_SECONDS = 300
+_BOOT = (
+    "import sys; sys.path[:] = sys.argv[2:]; "
+    "from grapple.targets.worker import serve; serve(int(sys.argv[1]))"
+)
+# One thread each, since a campaign has a worker per core.
+_QUIET = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "TF_CPP_MIN_LOG_LEVEL": "2"}
+
+_parent: Connection | None = None
+
+
+class Died(Exception):
+    """The worker died or ran out of time. `stage` is the last that it announced."""
+
+    def __init__(self, how: str, stage: str) -> None:
+        super().__init__(how)
+        self.stage = stage
+
+
+class Sandbox:
+    """`warm_up` runs once, before any fork. It must start no threads."""
+
+    def __init__(
+        self,
+        warm_up: Callable[[], object],
+        environment: Mapping[str, str] | None = None,
+        memory_bytes: int | None = None,
+    ) -> None:
+        self._setup = warm_up, memory_bytes
+        self._environment = dict(environment or {})
+        self._process: subprocess.Popen[bytes] | None = None
+        self._closed = False
+
+    def _start(self) -> None:
+        ours, theirs = socket.socketpair()
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _BOOT, str(theirs.fileno()), *sys.path],
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                env={**_QUIET, **os.environ, **self._environment},
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is ours to handle, and one signal ends them all.
+            )
+        self._channel = Connection(ours.detach())
+        try:
+            self._exchange(self._setup, _STARTUP_SECONDS, None)
+        except BaseException as error:
+            self._stop()
+            if isinstance(error, Died) and not self._closed:
+                raise GrappleError(f"the worker process {error} as it started") from None
+            raise
+
+    def call(
+        self,
+        function: Callable[..., Any],
+        *arguments: Any,
+        seconds: float,
+        on_report: Callable[[Any], None] | None = None,
+    ) -> Any:
+        """Calls a module-level function there. The time limit starts over at each `announce`."""
+        if self._closed:
+            raise GrappleError("the worker was stopped")
+        if self._process is None:
+            self._start()
+        return self._exchange((function, arguments), seconds, on_report)
+
+    def _exchange(
+        self, request: Any, seconds: float, on_report: Callable[[Any], None] | None
+    ) -> Any:
+        self._log.truncate(self._log.seek(0))  # The worker shares this position.
+        stage, limit = "", seconds
+        try:
+            self._channel.send(request)
+            while True:
+                if not self._channel.poll(limit):
+                    raise Died(f"ran out of time after {limit:g} seconds", stage)
+                tag, content = self._channel.recv()
+                if tag != "stage":
+                    break
+                stage, factor, report = content
+                limit = seconds * factor
+                if report is not None and on_report is not None:
+                    on_report(report)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            how = f"died{self._last_words()}"
+            self._stop()
+            raise Died(how, stage) from None
+        except BaseException:
+            self._stop()
+            raise
+        if tag == "died":
+            raise Died(f"{content}{self._last_words()}", stage)
+        if tag == "raised":
+            raise content
+        return content
+
+    def _last_words(self) -> str:
+        self._log.seek(max(self._log.seek(0, os.SEEK_END) - (1 << 18), 0))
+        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        fatal = [line.split("] ", 1)[-1] for line in lines if line.startswith("F") and "] " in line]
+        plain = [
+            line
+            for line in lines
+            if line[:2] not in ("I0", "W0", "E0", "  ") and "absl::" not in line
+        ]
+        return "".join(f": {line.strip()[:300]}" for line in (fatal[:1] or plain[-1:]))
+
+    def _stop(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            self._channel.close()
+            self._log.close()
+
+    def renew(self) -> None:
+        """The next call gets a new process, free of whatever earlier calls left behind."""
+        if self._process is not None:
+            with contextlib.suppress(Died):
+                self.call(os._exit, 0, seconds=_STARTUP_SECONDS)
+
+    def interrupt(self) -> None:
+        """From any thread: ends the worker for good, and with it a call that is under way."""
+        self._closed = True
+        if (process := self._process) is not None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        self._closed = True
+        self._stop()
+
+
+def in_worker() -> bool:
+    return _parent is not None
+
+
+def announce(stage: str, report: Any = None, patience: float = 1) -> None:
+    """In a worker: says what comes next, and hands over a partial result. `patience` scales the
+    time limit for that stage."""
+    if _parent is not None:
+        _parent.send(("stage", (stage, patience, report)))
+
+
+def serve(descriptor: int) -> NoReturn:
+    global _parent
+    _parent, supervisor = Connection(descriptor), os.getppid()
+    os.set_inheritable(descriptor, False)
+    warm_up, memory_bytes = _parent.recv()
+    _answer(_parent, lambda: warm_up() and None)
+    gc.freeze()  # Collections would walk all that is loaded, and so copy it into each child.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    while True:
+        child = os.fork()
+        if not child:
+            _work(_parent, memory_bytes)
+        while not (ended := os.waitpid(child, os.WNOHANG))[0]:
+            if os.getppid() != supervisor:  # It was killed, and a target may be hanging.
+                os.killpg(0, signal.SIGKILL)
+            time.sleep(0.02)
+        code = os.waitstatus_to_exitcode(ended[1])
+        how = (
+            f"was killed by {signal.Signals(-code).name}"
+            if code < 0
+            else f"exited with status {code}"
+        )
+        _parent.send(("died", how))
+
+
+def _work(parent: Connection, memory_bytes: int | None) -> NoReturn:
+    try:
+        usage = Path("/proc/self/statm")
+        if memory_bytes and usage.exists():  # On top of what is loaded already.
+            limit = int(usage.read_text().split()[5]) * resource.getpagesize() + memory_bytes
+            _, ceiling = resource.getrlimit(resource.RLIMIT_DATA)
+            if ceiling == resource.RLIM_INFINITY or limit < ceiling:
+                resource.setrlimit(resource.RLIMIT_DATA, (limit, ceiling))
+        while True:
+            function, arguments = parent.recv()
+            _answer(parent, function, *arguments)
+    except SystemExit as error:
+        os._exit(error.code if isinstance(error.code, int) else 1)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+
+
+def _answer(parent: Connection, function: Callable[..., Any], *arguments: Any) -> None:
+    try:
+        reply = "returned", function(*arguments)
+    except GrappleError as error:
+        reply = "raised", error
+    parent.send(reply)

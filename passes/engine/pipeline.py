@@ -1,0 +1,178 @@
+"""Runs passes in order, to a fixed point, and reports what each did."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, TypeAlias
+
+from grapple.errors import GrappleError, PassError
+from grapple.model.bulk import bulk
+from grapple.model.item import GrapplerItem
+from grapple.model.nodes import as_graph_def
+from grapple.passes.engine.rewriter import Rewrite, Rewriter
+
+# Takes an item, and returns an item or a GraphDef (ours or TensorFlow's).
+Pass: TypeAlias = Callable[[GrapplerItem], Any]
+
+MAX_ROUNDS = 20
+
+
+class GraphPass:
+    """A pass that edits a `Rewriter`. Neighbours in a pipeline share one, and one conversion."""
+
+    name: str
+
+    def run(self, graph: Rewriter) -> None:
+        """Makes one sweep. The pipeline repeats it until nothing changes."""
+        raise NotImplementedError
+
+    def __call__(self, item: GrapplerItem) -> GrapplerItem:
+        return Pipeline([self])(item)
+
+    def __repr__(self) -> str:
+        return f"<pass {self.name}>"
+
+
+class _Sweeps(GraphPass):
+    def __init__(self, name: str, sweep: Callable[[Rewriter], None]) -> None:
+        self.name, self._sweep = name, sweep
+        self.__doc__ = sweep.__doc__
+
+    def run(self, graph: Rewriter) -> None:
+        self._sweep(graph)
+
+
+def graph_pass(name: str) -> Callable[[Callable[[Rewriter], None]], GraphPass]:
+    """Makes a pass of a function that edits a `Rewriter`."""
+    return lambda sweep: _Sweeps(name, sweep)
+
+
+def name_of(stage: Pass) -> str:
+    return str(
+        getattr(stage, "name", None) or getattr(stage, "__name__", None) or type(stage).__name__
+    )
+
+
+@dataclass
+class Report:
+    item: GrapplerItem
+    nodes_before: int
+    log: list[Rewrite] = field(default_factory=list)
+    rounds: int = 0
+    converged: bool = True  # false if the budget of rounds ran out first
+
+    def counts(self) -> dict[str, dict[str, int]]:
+        """How often each rule of each pass fired."""
+        counts: dict[str, Counter[str]] = {}
+        for rewrite in self.log:
+            counts.setdefault(rewrite.pass_name, Counter())[rewrite.rule] += 1
+        return {name: dict(rules) for name, rules in counts.items()}
+
+    def __str__(self) -> str:
+        stop = "" if self.converged else f", stopped by the budget of {self.rounds} rounds"
+        lines = [f"{self.nodes_before} -> {len(self.item.graph.node)} nodes{stop}"]
+        for name, rules in self.counts().items():
+            fired = ", ".join(f"{rule} x{count}" for rule, count in rules.items() if rule)
+            lines.append(f"  {name}: {fired or 'changed the graph'}")
+        return "\n".join(lines)
+
+
+class Pipeline:
+    """Passes in order. Each run of neighbouring `GraphPass`es repeats until none of them changes
+    the graph, or for `max_rounds`; any other callable runs once, on a copy of the item."""
+
+    def __init__(
+        self, passes: Iterable[Pass], *, fast_math: bool = False, max_rounds: int = MAX_ROUNDS
+    ) -> None:
+        self.fast_math: bool = fast_math
+        self.passes: list[Pass] = []
+        for stage in passes:
+            if isinstance(stage, Pipeline) and stage.fast_math <= fast_math:
+                self.passes += stage.passes
+            else:
+                self.passes.append(stage)
+        self.max_rounds = max_rounds
+        self.name = ",".join(map(name_of, self.passes))
+
+    def __call__(self, item: GrapplerItem) -> GrapplerItem:
+        return self.run(item).item
+
+    def run(
+        self,
+        item: GrapplerItem,
+        fuel: int | None = None,
+        after_each: Callable[[str, GrapplerItem], None] | None = None,
+    ) -> Report:
+        """`fuel` stops after that many rewrites. `after_each` sees each pass's changed result."""
+        report = Report(item.with_graph(item.graph), len(item.graph.node))
+        for edits_graph, stages in groupby(self.passes, lambda s: isinstance(s, GraphPass)):
+            if edits_graph:
+                editors = [stage for stage in stages if isinstance(stage, GraphPass)]
+                with bulk(len(report.item.graph.node)):
+                    self._iterate(editors, report, fuel, after_each)
+                continue
+            for stage in stages:
+                if fuel is not None and len(report.log) >= fuel:
+                    return report
+                before, report.item = report.item, apply(stage, report.item)
+                if (
+                    report.item.graph != before.graph
+                    or report.item.variables.keys() != before.variables.keys()
+                ):
+                    report.log.append(Rewrite(name_of(stage), "", ""))
+                    if after_each:
+                        after_each(name_of(stage), report.item)
+        return report
+
+    def _iterate(
+        self,
+        stages: list[GraphPass],
+        report: Report,
+        fuel: int | None,
+        after_each: Callable[[str, GrapplerItem], None] | None,
+    ) -> None:
+        graph = Rewriter(report.item, self.fast_math, report.log, fuel)
+        idle = 0  # passes in a row that changed nothing
+        for turn in range(self.max_rounds * len(stages)):
+            stage, logged = stages[turn % len(stages)], len(graph.log)
+            report.rounds += turn % len(stages) == 0
+            graph.pass_name, version = stage.name, graph.version
+            try:
+                stage.run(graph)
+                graph.collect()
+            except Exception as error:
+                raise _failure(stage, error) from error
+            if graph.version != version and len(graph.log) == logged and fuel is None:
+                graph.log.append(Rewrite(stage.name, "", ""))  # It didn't ask for permits.
+            idle = 0 if len(graph.log) > logged else idle + 1
+            if idle == len(stages):
+                break
+            if not idle and after_each:
+                after_each(stage.name, graph.to_item())
+        else:
+            report.converged = False
+        report.item = graph.to_item()
+
+
+def _failure(stage: Pass, error: Exception) -> PassError:
+    if isinstance(error, PassError):
+        return error
+    detail = str(error) if isinstance(error, GrappleError) else f"{type(error).__name__}: {error}"
+    return PassError(f"pass {name_of(stage)!r} raised {detail}")
+
+
+def apply(stage: Pass, item: GrapplerItem) -> GrapplerItem:
+    """Runs any pass, without letting it change `item`."""
+    try:
+        result = stage(item.copy())
+    except Exception as error:
+        raise _failure(stage, error) from error
+    if isinstance(result, GrapplerItem):
+        return result
+    try:
+        return item.with_graph(as_graph_def(result))
+    except GrappleError:
+        raise PassError(
+            f"pass {name_of(stage)!r} returned {type(result).__name__}, not an item or a GraphDef"
+        ) from None

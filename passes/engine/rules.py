@@ -1,0 +1,208 @@
+"""Rules, and the sweeps that try them on each node."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from grapple import expr
+from grapple.analysis.terms import Expr, Output, operands_of
+from grapple.errors import GrappleError
+from grapple.model.dtypes import DType, as_dtype
+from grapple.model.item import GrapplerItem
+from grapple.model.nodes import Node, Nodes, Ref, parse_ref
+from grapple.passes.engine.matching import Matcher, Value, Var, op_names, ports_of
+from grapple.passes.engine.pipeline import GraphPass
+from grapple.passes.engine.replacement import Application, Refusal, call_with, instantiate
+from grapple.passes.engine.rewriter import Rewriter
+
+# A rule may fire again on its own result, this many times in one sweep.
+_MAX_REPEATS = 4
+
+
+@dataclass(eq=False, repr=False)
+class Rule(GraphPass):
+    """See `rule`. A rule is also a pass: call it on an item."""
+
+    name: str
+    pattern: Expr
+    replacement: Any
+    when: Callable[..., Any] | None
+    dtypes: frozenset[DType] | None
+    given_example: Any
+    fast_math: bool
+    shared: bool
+
+    @cached_property
+    def example(self) -> GrapplerItem:
+        """An item on which the rule fires: its test, and a pattern for the generator."""
+        example = self.given_example
+        if example is None:
+            example = instantiate(self.pattern, _example_operand, {}, as_example=True)
+        if callable(example):
+            example = example()
+        if isinstance(example, GrapplerItem):
+            return example
+        return expr.item(*(example if isinstance(example, tuple) else (example,)), id=self.name)
+
+    @cached_property
+    def signs(self) -> list[frozenset[Any]]:
+        """A quick test. A node can match only if its signs include one of each of these sets."""
+        wanted: list[frozenset[Any]] = [] if self.dtypes is None else [self.dtypes]
+        for operand in operands_of(self.pattern):
+            operand = operand.expr if isinstance(operand, Output) else operand
+            if isinstance(operand, Expr):
+                wanted.append(frozenset(op_names(operand)))
+            elif isinstance(operand, int):
+                wanted.append(frozenset([operand]))
+            elif not isinstance(operand, Var) or operand.constant:
+                wanted.append(frozenset(["Const"]))
+        return wanted
+
+    @cached_property
+    def _index(self) -> "_Index":
+        return _Index([self])
+
+    def run(self, graph: Rewriter) -> None:
+        _sweep(graph, self, self._index)
+
+    def explain(self, item: GrapplerItem, node: str) -> str:
+        """Says whether the rule fires on a node of an item, and if not, why."""
+        graph, name = Rewriter(item), parse_ref(node).node
+        if name not in graph:
+            raise GrappleError(f"node {node!r} is not in the graph")
+        root, reasons = _root(graph, graph[name]), list[str]()
+        if name in graph.preserved:
+            reasons.append("it is preserved, as a fetch or a feed is; put an Identity behind it")
+        elif self.dtypes is not None and root.dtype not in self.dtypes:
+            reasons.append("it is not of one of the rule's dtypes")
+        else:
+            with np.errstate(all="ignore"):
+                if self.apply(root, reasons):
+                    return f"{self.name} fires on {node!r}"
+        return f"{self.name} doesn't fire on {node!r}: {'; '.join(dict.fromkeys(reasons))}"
+
+    def apply(self, root: Value, reasons: list[str] | None = None) -> bool:
+        """`root` is of one of the rule's dtypes, and not preserved."""
+        for bound in Matcher(reasons).match(self.pattern, root, {"": (), "root": root}):
+            try:
+                if self.when is not None and not call_with(self.when, bound):
+                    raise Refusal("its guard says no")
+                return Application(self.replacement, root, bound, self.shared).commit(self.name)
+            except Refusal as refusal:
+                if reasons is not None:
+                    reasons.append(str(refusal))
+        return False
+
+
+def rule(
+    name: str,
+    pattern: Expr,
+    replacement: Any,
+    *,
+    when: Callable[..., Any] | None = None,
+    dtypes: Iterable[Any] | None = None,
+    example: Any = None,
+    fast_math: bool = False,
+    shared: bool = False,
+) -> Rule:
+    """A rewrite of `pattern` to `replacement`, wherever the guard `when` holds.
+
+    The guard, and a replacement that is a function, get what the pattern bound, by parameter
+    name: variables, nodes that are `.named(...)`, and `root`. Such a replacement may return None
+    to decline, or a tuple for a node of several outputs. An attr that the pattern doesn't mention
+    must have its default, unless the node is named.
+
+    `dtypes` limits it to results of those types.
+    `example` is an expression or an item; without one, each variable becomes a float32 input.
+    `fast_math` marks a rule that may change NaN or infinities. `shared` lets it fire although
+    another node still needs a matched one, which then is computed twice.
+    """
+    if not isinstance(pattern, Expr):
+        raise GrappleError(f"the pattern of rule {name!r} must apply an op")
+    allowed = None if dtypes is None else frozenset(map(as_dtype, dtypes))
+    return Rule(name, pattern, replacement, when, allowed, example, fast_math, shared)
+
+
+def _example_operand(var: Var) -> Any:
+    return (
+        [[0.5, 2.0, -3.0], [1.5, -0.25, 4.0]]
+        if var.constant
+        else expr.placeholder(var.name, [2, 3])
+    )
+
+
+class RuleSet(GraphPass):
+    """A pass made of rules. On each node, the first that fires wins."""
+
+    def __init__(self, name: str, rules: Iterable[Rule]) -> None:
+        self.name = name
+        self.rules = list(rules)
+        self._index = {
+            fast_math: _Index([r for r in self.rules if fast_math or not r.fast_math])
+            for fast_math in (False, True)
+        }
+
+    def run(self, graph: Rewriter) -> None:
+        _sweep(graph, self, self._index[graph.fast_math])
+
+
+class _Index:
+    """Finds the few rules that could match a node, from its op and its `Rule.signs`."""
+
+    def __init__(self, rules: list[Rule]) -> None:
+        self.by_op: dict[str, list[Rule]] = {}
+        for member in rules:
+            for name in op_names(member.pattern):
+                self.by_op.setdefault(name, []).append(member)
+        self._numbers = {n for r in rules for signs in r.signs for n in signs if isinstance(n, int)}
+
+    def candidates(self, node: Node, nodes: Nodes) -> list[Rule]:
+        """A node's signs are its dtype, its inputs' ops, and each constant's first element."""
+        signs: dict[Any, None] = dict.fromkeys(ports_of(node)[1][:1])
+        for ref in node.inputs:
+            source = nodes[ref[0]]
+            signs[source.op] = None
+            if source.op == "Const":
+                value = source.attrs["value"]
+                if type(value) is np.ndarray and value.size and value.item(0) in self._numbers:
+                    signs[value.item(0)] = None
+        return _fitting(self, node.op, *signs)
+
+
+@lru_cache(maxsize=8192)
+def _fitting(index: _Index, op: str, *signs: Any) -> list[Rule]:
+    lacks = frozenset(signs).isdisjoint
+    return [member for member in index.by_op.get(op, ()) if not any(map(lacks, member.signs))]
+
+
+def _sweep(graph: Rewriter, owner: GraphPass, index: _Index) -> None:
+    with np.errstate(all="ignore"):  # Guards compute with whatever constants the graph has.
+        start = len(graph.log)
+        for node in graph.changed_for(owner):
+            # Rules leave an Identity where a node became one of its inputs.
+            if graph.forwarded and len(graph.log) > start and node.name not in graph.preserved:
+                graph.read_through(node, among=graph.forwarded)
+            if node.op in index.by_op and node.name not in graph.preserved:
+                _simplify(graph, node, index)
+
+
+def _simplify(graph: Rewriter, node: Node, index: _Index) -> None:
+    nodes = graph.nodes
+    for _ in range(_MAX_REPEATS):
+        candidates = index.candidates(node, nodes)
+        if not candidates:
+            return
+        root = _root(graph, node)
+        fired = any(candidate.apply(root) for candidate in candidates)
+        root.forget()
+        if not fired or node.name not in nodes:
+            return
+        node = nodes[node.name]
+
+
+def _root(graph: Rewriter, node: Node) -> Value:
+    types = ports_of(node)[1]
+    return Value(graph, Ref(node.name), types[0] if types else None, None)

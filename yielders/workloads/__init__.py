@@ -1,0 +1,1 @@
+"""Fixed graphs: staged ones, power iteration and training steps."""
