@@ -17,7 +17,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.damage.cases import FORMS, form_of, write_case
 from benchmarks.damage.uses import Outcome, use
 from grapple.ops import all_ops
-from grapple.targets.worker import Died, Sandbox
+from grapple.targets.worker import Died, Worker
 
 _SECONDS = 60  # for one step
 _MEMORY_BYTES = 8 << 30  # a few tensors of the largest size that the limits allow
@@ -28,7 +28,7 @@ def survey(
     seed: int, indices: Iterable[int], keep: Path | None = None
 ) -> Iterator[tuple[int, Outcome]]:
     """Uses each file in a worker process. The files that fail are copied into `keep`."""
-    with closing(Sandbox(all_ops, memory_bytes=_MEMORY_BYTES)) as worker:
+    with closing(Worker(all_ops, memory_bytes=_MEMORY_BYTES)) as worker:
         for index in indices:
             with TemporaryDirectory() as folder:
                 case = write_case(Path(folder), seed, index)

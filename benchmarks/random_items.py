@@ -20,7 +20,7 @@ from benchmarks.verdict_rates import met
 from grapple.engines.bridge import all_node_defs, tensorflow
 from grapple.model.dtypes import Array, is_inexact
 from grapple.model.item import GrapplerItem
-from grapple.targets.worker import Died, Sandbox
+from grapple.targets.worker import Died, Worker
 from grapple.verifier.agreement import check_engines
 from grapple.yielders import RandomGraphYielder
 
@@ -56,10 +56,10 @@ def validity(items: list[GrapplerItem]) -> bool:
 
 def grappler(items: list[GrapplerItem]) -> bool:
     changed, failed, stages = 0, 0, Counter[str]()
-    with closing(Sandbox(tensorflow)) as sandbox:
+    with closing(Worker(tensorflow)) as worker:
         for item in items:
             try:
-                is_changed, fired = sandbox.call(provoked, item, seconds=60)
+                is_changed, fired = worker.call(provoked, item, seconds=60)
             except (Died, grapple.GrappleError) as error:
                 print(f"{item.id}: {str(error)[:150]}")
                 failed += 1

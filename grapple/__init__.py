@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from grapple.interpreter.session import Session
     from grapple.loading.models import load
     from grapple.model.item import GrapplerItem
-    from grapple.targets.checking import optimize
+    from grapple.targets.running import check, optimize
     from grapple.verifier.verdict import Verdict
     from grapple.verifier.verification import verify
 
@@ -25,9 +25,10 @@ _HOMES = {
     "GrapplerItem": "model.item",
     "Session": "interpreter.session",
     "Verdict": "verifier.verdict",
+    "check": "targets.running",
     "evaluate": "engines.protocol",
     "load": "loading.models",
-    "optimize": "targets.checking",
+    "optimize": "targets.running",
     "save": "files.writing",
     "validate": "analysis.validation",
     "verify": "verifier.verification",
@@ -39,6 +40,7 @@ __all__ = [
     "GrapplerItem",
     "Session",
     "Verdict",
+    "check",
     "evaluate",
     "load",
     "optimize",

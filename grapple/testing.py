@@ -3,19 +3,42 @@
 import sys
 from collections import Counter
 from collections.abc import Mapping
+from difflib import get_close_matches
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
+from grapple import firing, ops
+from grapple.analysis.functions import Library
+from grapple.engines.bridge import op_def
+from grapple.errors import GrappleError
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import as_graph_def
+from grapple.model.nodes import as_graph_def, decode_node
 from grapple.protos import GraphDef
-from grapple.targets import names
-from grapple.targets.checking import DEFAULT_SECONDS, Method, bench_for
+from grapple.targets.checking import DEFAULT_SECONDS, Result
+from grapple.targets.names import Named, root_among, target_of
+from grapple.targets.protocol import Target
+from grapple.targets.running import check
 
-__all__ = ["assert_graphs_equal", "assert_op_counts", "assert_preserves", "op_counts"]
+__all__ = [
+    "NotPreserved",
+    "assert_graphs_equal",
+    "assert_op_counts",
+    "assert_preserves",
+    "find_target",
+    "op_counts",
+]
+
+
+class NotPreserved(AssertionError):
+    """`result` is what `grapple.check` gave for the item `before`."""
+
+    before: GrapplerItem
+    result: Result
 
 
 def assert_preserves(
-    target: names.Target,
+    target: Named,
     item: GrapplerItem,
     *,
     engine: str = "reference",
@@ -24,26 +47,44 @@ def assert_preserves(
     timeout: float = DEFAULT_SECONDS,
     memory_limit: int | None = None,
 ) -> GrapplerItem:
-    """Runs a pass on an item, asserts that the verdict is ok, and returns the rewritten item.
+    """Asserts that `grapple.check` gives an ok verdict, and returns the rewritten item.
 
     An inconclusive check fails too. Under Hypothesis it discards the example instead.
-    A pass given by name runs in a worker process, with `environment`, `timeout` seconds and
-    `memory_limit` megabytes.
     """
     __tracebackhide__ = True
-    method = Method(tuple(names.split(target)), engine, tolerate, fast_math=tolerate == "fast-math")
-    with bench_for(method, environment, timeout, memory_limit and memory_limit << 20) as bench:
-        found = bench.examine(method, item)
-        verdict = bench.blamed(method, item, found)
-    if verdict.ok and found.after is not None:
-        return found.after
-    hypothesis = sys.modules.get("hypothesis")
-    if verdict.kind == "inconclusive" and hypothesis and hypothesis.currently_in_test_context():
-        hypothesis.reject()
-    lines = [str(verdict)]
-    if found.after is not None:
-        lines += _differences(item.graph, found.after.graph)
-    raise AssertionError("\n".join(lines)) from found.error
+    target = target_of(target, tolerate == "fast-math")
+    result = check(
+        target,
+        item,
+        engine=engine,
+        tolerate=tolerate,
+        environment=environment,
+        timeout=timeout,
+        memory_limit=memory_limit,
+    )
+    verdict, hypothesis = result.verdict, sys.modules.get("hypothesis")
+    if hypothesis and hypothesis.currently_in_test_context():
+        caller = sys._getframe(1)
+        place = caller.f_code.co_filename, caller.f_lineno
+        firing.note(target.name, place, result.changed, verdict.kind != "inconclusive")
+        if verdict.kind == "inconclusive":
+            hypothesis.reject()
+    if verdict.ok and result.after is not None:
+        return result.after
+    changes = [] if result.after is None else _differences(item.graph, result.after.graph)
+    failure = NotPreserved("\n".join([str(verdict), *changes]))
+    failure.before, failure.result = item, result
+    raise failure from result.error
+
+
+def find_target(name: str, test_file: str, root: str = ".") -> Target:
+    """The target of this name in the checkout that a test is in, wherever that has moved.
+
+    Its files are looked for in the folders above the test, in the current one, and then in `root`,
+    which is relative to the test.
+    """
+    above = Path(test_file).resolve().parents
+    return target_of(name, root=root_among(name, [*above, Path.cwd(), above[0] / root]))
 
 
 def _graph(subject: Any) -> GraphDef:
@@ -65,13 +106,30 @@ def assert_graphs_equal(actual: Any, expected: Any) -> None:
 
 
 def op_counts(subject: Any) -> Counter[str]:
-    return Counter(node.op for node in _graph(subject).node)
+    """Of the graph's nodes, and once each of those in the functions that it can call."""
+    graph = _graph(subject)
+    library = Library(graph.library)
+    called = library.used_by(map(decode_node, graph.node))
+    bodies = [graph.node, *(library.definitions[name].node_def for name in called)]
+    return Counter(node.op for body in bodies for node in body)
+
+
+def _is_op(name: str) -> bool:
+    return bool(ops.find(name) or (find_spec("tensorflow") and op_def(name)))
 
 
 def assert_op_counts(subject: Any, **expected: int) -> None:
     """For example `assert_op_counts(after, Neg=0, Sub=1)`. Ops that aren't named don't count."""
     __tracebackhide__ = True
     counts = op_counts(subject)
+    for name in expected:
+        if name not in counts and not _is_op(name):
+            guess = "".join(
+                f" (did you mean {op}?)" for op in get_close_matches(name, ops.all_ops(), 1)
+            )
+            raise GrappleError(
+                f"{name!r} is no op that grapple knows{guess}; `op_counts` takes any"
+            )
     wrong = [f"{counts[op]} {op}, not {n}" for op, n in expected.items() if counts[op] != n]
     if wrong:
         held = ", ".join(f"{n} {op}" for op, n in sorted(counts.items()))

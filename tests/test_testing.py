@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import grapple
-from grapple.expr import graph, item, op, placeholder
+from grapple.expr import function, graph, item, op, placeholder
 from grapple.testing import assert_graphs_equal, assert_op_counts, assert_preserves
 
 x = placeholder("x", value=[1.0, -2.0])
@@ -60,3 +60,15 @@ def test_op_counts():
     assert_op_counts(item(-x), Neg=1, Sub=0)
     with pytest.raises(AssertionError, match="1 Neg, not 0"):
         assert_op_counts(item(-x), Neg=0)
+
+
+def test_op_counts_look_inside_functions_and_refuse_what_is_no_op():
+    a = placeholder("a", [2])
+    called = item(op.PartitionedCall([x], f=function("f", [a], [op.Erfc(a)])))
+    assert_op_counts(called, Erfc=1, MatMul=0)
+    with pytest.raises(grapple.GrappleError, match="did you mean MatMul"):
+        assert_op_counts(called, Matmul=0)
+
+
+def test_op_counts_take_an_op_that_only_tensorflow_has(tf):
+    assert_op_counts(item(-x), DecodeJpeg=0)

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import grapple
 from benchmarks.measuring import Batch, Figures, compare, mean
 from grapple.engines.bridge import tensorflow
-from grapple.targets import checking as targets
-from grapple.targets.worker import Died, Sandbox, announce
+from grapple.targets.running import check_of
+from grapple.targets.worker import Died, Worker, announce
 from grapple.yielders import RandomGraphYielder
 
 # Works on the item of this index, and says whether that gave a graph or a verdict.
@@ -21,7 +21,7 @@ _ROUNDS = 8
 _LOOP_OPS = 10
 _TIME_LIMIT = 60  # for one item
 _SET_UP_LIMIT = 1800
-_GRAPPLER = targets.Method(("grappler",))
+_GRAPPLER = check_of("grappler")
 
 _yielder = cache(partial(RandomGraphYielder, 0))
 
@@ -37,12 +37,12 @@ def _fuzz_our_passes(index: int) -> bool:
 
 
 def _fuzz_grappler(index: int) -> bool:
-    targets.examine(_GRAPPLER, _yielder(_LOOP_OPS)[index])
+    _GRAPPLER.run(_yielder(_LOOP_OPS)[index])
     return True
 
 
 def _load_grappler() -> None:
-    targets.warm_up(_GRAPPLER)
+    _GRAPPLER.load()
     _yielder(_LOOP_OPS)
 
 
@@ -77,7 +77,7 @@ def _report_each(test: Test, indices: list[int]) -> None:
         announce("item", test(index))
 
 
-def _in_worker(sandbox: Sandbox, test: Test, size: int) -> Batch:
+def _in_worker(worker: Worker, test: Test, size: int) -> Batch:
     """As a campaign runs it. An item that kills the worker is a finding, and counts as a test."""
     indices = count()
 
@@ -85,9 +85,7 @@ def _in_worker(sandbox: Sandbox, test: Test, size: int) -> Batch:
         todo, results = list(islice(indices, size)), list[bool]()
         while rest := todo[len(results) :]:
             try:
-                sandbox.call(
-                    _report_each, test, rest, seconds=_TIME_LIMIT, on_report=results.append
-                )
+                worker.call(_report_each, test, rest, seconds=_TIME_LIMIT, on_report=results.append)
             except Died:
                 results.append(True)
         return sum(results)
@@ -98,9 +96,9 @@ def _in_worker(sandbox: Sandbox, test: Test, size: int) -> Batch:
 
 @contextmanager
 def _nnsmith_side(work: str, num_ops: int, size: int) -> Iterator[Batch]:
-    with closing(Sandbox(_nnsmith)) as sandbox:
-        sandbox.call(_narrow_nnsmith, seconds=_SET_UP_LIMIT)
-        yield _in_worker(sandbox, partial(_try_nnsmith, work, num_ops), size)
+    with closing(Worker(_nnsmith)) as worker:
+        worker.call(_narrow_nnsmith, seconds=_SET_UP_LIMIT)
+        yield _in_worker(worker, partial(_try_nnsmith, work, num_ops), size)
 
 
 def generating(num_ops: int) -> list[Figures]:
@@ -115,5 +113,5 @@ def loop_with_our_passes() -> list[Figures]:
 
 
 def loop_with_grappler() -> list[Figures]:
-    with _nnsmith_side("fuzz", _LOOP_OPS, 12) as peer, closing(Sandbox(_load_grappler)) as sandbox:
-        return [compare(_in_worker(sandbox, _fuzz_grappler, 75), peer, _ROUNDS, summary=mean)]
+    with _nnsmith_side("fuzz", _LOOP_OPS, 12) as peer, closing(Worker(_load_grappler)) as worker:
+        return [compare(_in_worker(worker, _fuzz_grappler, 75), peer, _ROUNDS, summary=mean)]

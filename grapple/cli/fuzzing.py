@@ -23,11 +23,13 @@ from grapple.cli.output import (
 from grapple.errors import FileError
 
 if TYPE_CHECKING:
-    from grapple.fuzzing.folder import Entry, Summary
+    from grapple.fuzzing.summary import Entry, Summary
 
 _LOG_EVERY = 10  # seconds between lines of progress, where stderr is no terminal
 _HEADINGS = {
     "fault": "Findings",
+    "flaky": "Flaky findings, which didn't recur in a new process",
+    "mended": "Mended findings",
     "known": "Known findings",
     "interpreter": "Where grapple's own interpreter disagrees with TensorFlow",
 }
@@ -76,20 +78,20 @@ def fuzz_command(
 ) -> None:
     """Tests a pass on random items, and reduces each distinct fault. The same command resumes."""
     from grapple.files.writing import serialize, write_atomically
-    from grapple.fuzzing import folder
     from grapple.fuzzing.campaign import fuzz
-    from grapple.fuzzing.jobs import Settings
+    from grapple.fuzzing.screening import Settings
+    from grapple.fuzzing.summary import junit as as_junit
     from grapple.loading.models import load
-    from grapple.targets.names import anchored
+    from grapple.targets.running import check_of
 
     settings = Settings(
-        shared.method_of(target, engine, tolerate),
+        check_of(target, engine, tolerate),
         seed,
         Settings.num_ops if num_ops is None else num_ops,
         shared.listed(ops),
         shared.listed(dtypes),
         shared.listed(features),
-        tuple(map(anchored, pattern or ())),
+        tuple(pattern or ()),
         serialize(load(model)) if model else b"",
         timeout,
         memory_limit,
@@ -106,12 +108,13 @@ def fuzz_command(
                 known=known or (),
                 on_progress=show,
                 on_finding=lambda entry: tell(f"found {_line(entry)}"),
+                on_note=tell,
             )
     except KeyboardInterrupt:
         say("interrupted; the same command goes on from here")
         raise Exit(INTERRUPTED) from None
     if junit is not None:
-        write_atomically(junit, folder.junit(summary))
+        write_atomically(junit, as_junit(summary))
     if as_json:
         emit_json(summary.to_json())
     else:
@@ -121,9 +124,13 @@ def fuzz_command(
                 f"  {_line(e)}, {e.count}x" for e in summary.findings if e.category == category
             ]:
                 emit("\n".join([f"{heading}:", *lines]))
+        if reasons := [f"  {n}x {text}" for text, n in summary.tally.reasons.most_common(5)]:
+            emit("\n".join(["Items without a verdict:", *reasons]))
         say(f"see {Path(out, 'index.html')}")
-    judged = summary.items > summary.verdicts["inconclusive"]
-    raise Exit(CHANGED if summary.new_findings else FINE if judged else INCONCLUSIVE)
+    if summary.doubt and not summary.new_findings:
+        say(f"inconclusive: {summary.doubt}")
+        raise Exit(INCONCLUSIVE)
+    raise Exit(CHANGED if summary.new_findings else FINE)
 
 
 def _line(entry: "Entry") -> str:
@@ -174,15 +181,16 @@ def reduce_command(
     as_json: shared.Json = False,
 ) -> None:
     """Shrinks an item on which a pass fails, and writes the finding."""
-    from grapple.fuzzing.findings import reduce_item, write_finding
-    from grapple.targets.checking import bench_for
+    from grapple.fuzzing.finding_folder import write_finding
+    from grapple.fuzzing.findings import reduce_item
+    from grapple.targets.running import check_of, runner_for
 
-    method, folder = shared.method_of(target, engine, tolerate), Path(out)
+    check, folder = check_of(target, engine, tolerate), Path(out)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise FileError(f"{out} exists and is not an empty folder; choose another -o")
     before = shared.load_item(item, fetch, feed, init_op, checkpoint, tag, signature)
-    with bench_for(method, seconds=timeout, memory_bytes=memory_limit << 20) as bench:
-        verdict, finding = reduce_item(bench, method, before, seconds)
+    with runner_for(check, seconds=timeout, memory_limit=memory_limit) as runner:
+        verdict, finding = reduce_item(runner, before, seconds)
     if finding is not None:
         write_finding(finding, folder)
     nodes = None if finding is None else len(finding.before.graph.node)
@@ -192,6 +200,10 @@ def reduce_command(
         )
     else:
         emit(str(verdict))
+        if finding and finding.category == "flaky":
+            say("flaky: it didn't recur in a new process, so the item is as it was")
+        elif finding and finding.impact:
+            say(finding.impact)
         say(
             f"{len(before.graph.node)} -> {nodes} nodes, in {out}"
             if finding

@@ -1,6 +1,5 @@
 """`grapple optimize` and `grapple verify`."""
 
-from dataclasses import replace
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -32,24 +31,23 @@ def optimize_command(
 ) -> None:
     """Rewrites an item, verifies the result, and writes it only if it passed."""
     from grapple.passes import Report
-    from grapple.targets.checking import bench_for
+    from grapple.targets.running import check_of, runner_for
     from grapple.verifier.verdict import Verdict
 
     check_stdout(output, "--json", as_json)
     if no_verify and verify_each:
         raise GrappleError("--no-verify and --verify-each contradict each other")
-    method = replace(shared.method_of(passes, engine, tolerate, fast_math), verify_each=verify_each)
+    check = check_of(passes, engine, tolerate, fast_math, verify_each)
     before = shared.load_item(item, fetch, feed, init_op, checkpoint, tag, signature)
     report: Report | None
-    with bench_for(method, seconds=timeout) as bench:
+    with runner_for(check, seconds=timeout) as runner:
         if no_verify:
             try:
-                report, verdict = bench.rewrite(method, before), None
+                report, verdict = runner.build(before), None
             except PassError as error:
-                report, verdict = None, Verdict("crash", str(error), method.tolerate)
+                report, verdict = None, Verdict("crash", str(error), check.tolerate)
         else:
-            found = bench.examine(method, before)
-            report, verdict = found.report, bench.blamed(method, before, found)
+            verdict, report, *_ = runner.blamed(before, runner.run(before))
     passed = verdict is None or verdict.ok
     if passed and report is not None:
         write_item(report.item, output)

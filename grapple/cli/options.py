@@ -8,7 +8,6 @@ from grapple.errors import GrappleError
 
 if TYPE_CHECKING:
     from grapple.model.item import GrapplerItem
-    from grapple.targets.checking import Method
 
 _PASS_FORMS = (
     "a built-in name, default, module:function, file.py:function, grappler, grappler:A,B or "
@@ -103,12 +102,3 @@ def load_item(
     with naming(path):
         validate(item)
     return item
-
-
-def method_of(passes: str, engine: str, tolerate: str | None, fast_math: bool = False) -> "Method":
-    from grapple.targets import names
-    from grapple.targets.checking import Method
-
-    stages = tuple(names.anchored(str(stage)) for stage in names.split(passes))
-    fast_math = fast_math or "fast-math" in stages
-    return Method(stages, engine, tolerate or ("fast-math" if fast_math else "rounding"), fast_math)

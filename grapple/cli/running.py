@@ -89,7 +89,7 @@ def bench_command(
     """Times an item's steps on one thread, before and after some passes."""
     from grapple.engines.timing import time_steps
     from grapple.files.reading import naming
-    from grapple.targets.checking import optimize
+    from grapple.targets.running import optimize
 
     before = shared.load_item(item, fetch, feed, init_op, checkpoint, tag, signature)
 

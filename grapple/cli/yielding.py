@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import chdir
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,7 +18,6 @@ from grapple.model.item import GrapplerItem
 from grapple.yielders import catalog
 
 if TYPE_CHECKING:
-    from grapple.targets.checking import Method
     from grapple.verifier.verdict import Verdict
 
 
@@ -80,9 +80,11 @@ def yield_command(
     patterns = base = None
     if pattern or model:
         from grapple.loading.models import load
-        from grapple.targets.names import load_object
+        from grapple.targets.importing import load_object
 
-        patterns, base = pattern and list(map(load_object, pattern)), load(model) if model else None
+        with chdir("."):  # A module may change the folder as it is imported.
+            patterns = pattern and [load_object(name, Path.cwd()) for name in pattern]
+        base = load(model) if model else None
     given: dict[str, tuple[str, Any]] = {
         "PATHS": ("paths", paths or None),
         "--stages": ("num_stages", stages),
@@ -117,7 +119,7 @@ def yield_command(
     for index, item in enumerate(chain(first, items)):
         row: dict[str, Any] = {"id": item.id, "nodes": len(item.graph.node), "fetch": item.fetch}
         if check:
-            verdicts.append(_check(item, row, shared.method_of(passes, engine, tolerate), as_json))
+            verdicts.append(_check(item, row, (passes, engine, tolerate), as_json))
         if output is not None and output != "-":
             row["path"] = _place_in(output, index) if into_folder else output
             write_item(item, row["path"])
@@ -155,12 +157,14 @@ def _place_in(folder: str, index: int) -> str:
     return str(Path(folder, f"item_{index:05}.pb"))
 
 
-def _check(item: GrapplerItem, row: dict[str, Any], method: "Method", quietly: bool) -> "Verdict":
-    from grapple.targets.checking import bench_for
+def _check(
+    item: GrapplerItem, row: dict[str, Any], how: tuple[Any, ...], quietly: bool
+) -> "Verdict":
+    from grapple.targets.running import check_of, runner_for
 
-    with bench_for(method) as bench:
-        found = bench.examine(method, item)
-        verdict = bench.blamed(method, item, found)
+    with runner_for(check_of(*how)) as runner:
+        found = runner.blamed(item, runner.run(item))
+    verdict = found.verdict
     left = None if found.after is None else len(found.after.graph.node)
     row.update(verdict.to_json(), nodes_after=left)
     if not quietly:

@@ -5,11 +5,10 @@ They let the verifier trace effects and carry rounding noise through any graph t
 
 from collections.abc import Callable
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 from grapple.analysis.functions import unknown_op
-from grapple.engines.bridge import tensorflow
+from grapple.engines import bridge
 from grapple.engines.tensorflow import TensorFlowGraph, TensorFlowInstance, TensorFlowSession
 from grapple.model import dtypes
 from grapple.model.attrs import ShapeAttr, decode_attrs
@@ -33,15 +32,8 @@ class _Foreign(Resource):
 
 
 @cache
-def _op_def(name: str) -> OpDef | None:
-    tensorflow()
-    found = import_module("tensorflow.python.framework.op_def_registry").get(name)
-    return None if found is None else OpDef.FromString(found.SerializeToString())
-
-
-@cache
 def _signature(name: str) -> Signature:
-    op_def = _op_def(name)
+    op_def = bridge.op_def(name)
     assert op_def is not None
 
     def spell(argument: OpDef.ArgDef) -> str:
@@ -64,7 +56,7 @@ class Borrower:
         self._host = host
 
     def __call__(self, node: Node) -> Op:
-        op_def = _op_def(node.op)
+        op_def = bridge.op_def(node.op)
         if op_def is None:
             raise unknown_op(node)
         signature = _signature(node.op)

@@ -1,13 +1,14 @@
 """The one place that imports TensorFlow, and hands it our messages."""
 
 import os
+import sys
 from functools import cache
 from importlib import import_module
 from itertools import chain
 from typing import Any
 
 from grapple.errors import GrappleError
-from grapple.protos import GraphDef, NodeDef
+from grapple.protos import GraphDef, NodeDef, OpDef
 
 
 @cache
@@ -25,6 +26,24 @@ def tensorflow() -> Any:
 def has_onednn() -> bool:
     tensorflow()
     return bool(import_module("tensorflow.python.util._pywrap_util_port").IsMklEnabled())
+
+
+def settings() -> dict[str, str]:
+    """The environment that decides which fusions and kernels TensorFlow has in this process.
+
+    The default for oneDNN varies by CPU, so where TensorFlow is in use it is spelled out.
+    """
+    key = "TF_ENABLE_ONEDNN_OPTS"
+    if "tensorflow" in sys.modules:
+        return {key: str(int(has_onednn()))}
+    return {key: os.environ[key]} if key in os.environ else {}
+
+
+@cache
+def op_def(name: str) -> OpDef | None:
+    tensorflow()
+    found = import_module("tensorflow.python.framework.op_def_registry").get(name)
+    return None if found is None else OpDef.FromString(found.SerializeToString())
 
 
 def all_node_defs(graph: GraphDef) -> "chain[NodeDef]":

@@ -6,6 +6,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
+from grapple.engines.bridge import tensorflow
 from grapple.errors import GrappleError
 from grapple.model.bulk import bulk
 from grapple.model.dtypes import Array
@@ -38,19 +39,24 @@ class Engine(Protocol):
 
 def prepare(item: GrapplerItem, engine: str = "reference", threads: int = 0) -> Engine:
     """`threads` limits TensorFlow's. The reference engine runs an item in the calling thread."""
+    check_engine(engine)
     if engine == "reference":
         from grapple.engines.reference import ReferenceEngine
 
         return ReferenceEngine(item)
+    from grapple.engines.tensorflow import TensorFlowEngine
+
+    return TensorFlowEngine(item, threads)
+
+
+def check_engine(engine: str) -> None:
+    if engine not in ENGINES:
+        raise GrappleError(f"unknown engine {engine!r}; choose from {', '.join(ENGINES)}")
+
+
+def load_engine(engine: str) -> None:
     if engine == "tensorflow":
-        from grapple.engines.tensorflow import TensorFlowEngine
-
-        return TensorFlowEngine(item, threads)
-    raise unknown_engine(engine)
-
-
-def unknown_engine(engine: str) -> GrappleError:
-    return GrappleError(f"unknown engine {engine!r}; choose from {', '.join(ENGINES)}")
+        tensorflow()
 
 
 def evaluate(item: GrapplerItem, engine: str = "reference") -> list[Array]:

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -34,11 +34,23 @@ _MAX_CPUS = 64
 
 
 class TensorFlowGraph:
-    """A graph imported into TensorFlow. With `soft_placement`, a missing device is no error."""
+    """A graph imported into TensorFlow. With `soft_placement`, a missing device is no error.
 
-    def __init__(self, graph: GraphDef, soft_placement: bool = True, threads: int = 0) -> None:
+    `optimize` turns Grappler on, and fills in its RewriterConfig.
+    """
+
+    def __init__(
+        self,
+        graph: GraphDef,
+        soft_placement: bool = True,
+        threads: int = 0,
+        optimize: Callable[[Any], None] | None = None,
+    ) -> None:
         tf = tensorflow()
         self.config = unoptimized_config()
+        if optimize is not None:
+            self.config.graph_options.rewrite_options.Clear()
+            optimize(self.config.graph_options.rewrite_options)
         inner_config = self.config.SerializeToString()
         graph_def = tf.compat.v1.GraphDef.FromString(graph.SerializeToString())
         cpus, waits = 1, False
@@ -50,7 +62,7 @@ class TensorFlowGraph:
                 cpus = max(cpus, int(cpu[1]) + 1)
         self.config.device_count["CPU"] = min(cpus, _MAX_CPUS)
         self.config.allow_soft_placement = soft_placement
-        self.config.graph_options.place_pruned_graph = True
+        self.config.graph_options.place_pruned_graph = optimize is None  # or Grappler is skipped
         self.config.inter_op_parallelism_threads = self.config.intra_op_parallelism_threads = (
             threads
         )
@@ -110,11 +122,13 @@ class TensorFlowSession:
 
 
 class TensorFlowEngine:
-    def __init__(self, item: GrapplerItem, threads: int = 0) -> None:
+    def __init__(
+        self, item: GrapplerItem, threads: int = 0, optimize: Callable[[Any], None] | None = None
+    ) -> None:
         self.item = item
         self.checked = CheckedGraph(item.graph)
         self.checked.check_item(item)
-        self.imported = TensorFlowGraph(item.graph, threads=threads)
+        self.imported = TensorFlowGraph(item.graph, threads=threads, optimize=optimize)
         self.variables: dict[str, _Variable] = {}
         self.queues: dict[str, _Queue] = {}
         served = {parse_ref(runner.queue_name).node for runner in item.queue_runners}

@@ -7,19 +7,23 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from grapple.errors import FileError, GrappleError
 from grapple.files.reading import PathLike
-from grapple.fuzzing import jobs
-from grapple.fuzzing.causes import Cause
-from grapple.fuzzing.folder import Entry, Folder, Summary, opened, read_known
-from grapple.fuzzing.jobs import Job, Result, Settings
-from grapple.fuzzing.schedule import Ledger
-from grapple.targets.names import pipeline_of
+from grapple.fuzzing import jobs, screening
+from grapple.fuzzing.folder import Folder, opened
+from grapple.fuzzing.jobs import Job, JobResult, Run
+from grapple.fuzzing.pools import Pool, dask_pool, local_pool
+from grapple.fuzzing.resuming import resume
+from grapple.fuzzing.schedule import Schedule
+from grapple.fuzzing.screening import Settings
+from grapple.fuzzing.summary import Entry, Summary, read_known
+from grapple.reducer.causes import Cause
+from grapple.targets.sources import Sources, first_difference
 
 DEFAULT_SECONDS = 60.0
 _SAVE_EVERY = 1.0
@@ -37,6 +41,7 @@ def fuzz(
     known: Iterable[PathLike] = (),
     on_progress: Callable[[Summary], None] = lambda summary: None,
     on_finding: Callable[[Entry], None] = lambda entry: None,
+    on_note: Callable[[str], None] = lambda text: None,
 ) -> Summary:
     """Fuzzes until `seconds` are spent or items 0 to `count` - 1 are done, counting earlier runs.
 
@@ -44,19 +49,30 @@ def fuzz(
     """
     if seconds is None:
         seconds = DEFAULT_SECONDS if count is None else math.inf
-    kinds, known_causes = len(jobs.yielder_for(settings).kinds), read_known(known)
-    pipeline_of(settings.method.stages)  # A misspelt target fails before a folder is made.
-    with (
-        _pool(workers, scheduler) as (pool, slots),
-        opened(Path(out), _identity(settings)) as folder,
-    ):
+    known_causes, runner = read_known(known), jobs.start_runner(settings)
+    assert runner.worker is not None
+    with ExitStack() as cleanup:
+        cleanup.callback(runner.worker.close)
+        # A misspelt target fails here, before a folder is made.
+        loaded = runner.call(screening.describe, settings, patience=screening.GENERATOR_PATIENCE)
+        pool = cleanup.enter_context(
+            local_pool(workers) if scheduler is None else dask_pool(workers, scheduler)
+        )
+        folder = cleanup.enter_context(opened(Path(out), _identity(settings)))
+        is_over = folder.summary.seconds >= seconds or folder.summary.items >= (count or math.inf)
+        setup, sources = resume(folder, runner, loaded, is_over, on_note)
+        run = Run(os.urandom(8).hex(), settings, loaded.version, loaded.environment)
+        if scheduler is None:
+            jobs.offer(jobs.Supervisor(run, runner))
+        else:
+            runner.worker.close()
         try:
-            ledger = Ledger(kinds, count, folder.summary.done)
+            schedule = Schedule(loaded.kinds, count, folder.summary.done)
         except (ValueError, TypeError, IndexError) as error:
             raise FileError(f"can't go on with the campaign in {out}: {error}") from None
-        campaign = _Campaign(folder, ledger, known_causes, on_finding)
+        campaign = _Campaign(folder, schedule, known_causes, setup, sources, on_finding)
         try:
-            campaign.run(settings, seconds, pool, slots, on_progress)
+            campaign.run(run, seconds, pool, on_progress)
         finally:
             campaign.save(everything=True)
         return folder.summary
@@ -64,7 +80,7 @@ def fuzz(
 
 def _identity(settings: Settings) -> dict[str, Any]:
     """What makes two commands the same campaign."""
-    method = settings.method
+    check = settings.check
     chosen = {
         "ops": settings.ops,
         "dtypes": settings.dtypes,
@@ -72,9 +88,9 @@ def _identity(settings: Settings) -> dict[str, Any]:
         "patterns": settings.patterns or None,
     }
     return {
-        "target": method.name,
-        "engine": method.engine,
-        "tolerate": method.tolerate,
+        "target": check.target.name,
+        "engine": check.engine,
+        "tolerate": check.tolerate,
         "seed": settings.seed,
         "num_ops": settings.num_ops,
         **{key: names and sorted(names) for key, names in chosen.items()},
@@ -82,72 +98,40 @@ def _identity(settings: Settings) -> dict[str, Any]:
     }
 
 
-@contextmanager
-def _pool(
-    workers: int | None, scheduler: str | None
-) -> Iterator[tuple[Executor, Callable[[], int]]]:
-    """An executor, and how many jobs it can run at the moment."""
-    if scheduler is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        size = workers or cores or 1
-        pool = ThreadPoolExecutor(size, "grapple-job")
-        try:
-            yield pool, lambda: size
-        finally:
-            jobs.interrupt_jobs()
-            pool.shutdown(cancel_futures=True)
-            jobs.close_workers()
-        return
-    try:
-        from distributed import Client
-        from distributed.comm import get_address_host
-    except ImportError:
-        raise GrappleError("--scheduler needs Dask; install grapple's `dask` extra") from None
-    try:
-        get_address_host(scheduler)  # A Client would wait out its time on a malformed address.
-        client = Client(scheduler, timeout=10, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise GrappleError(f"can't reach the Dask scheduler at {scheduler}: {error}") from None
-    with client:
-        # Dask runs a lost worker's job again elsewhere, and delivers each result once.
-        yield (
-            client.get_executor(pure=False),
-            lambda: workers or max(sum(client.nthreads().values()), 1),
-        )
-
-
 class _Campaign:
     def __init__(
         self,
         folder: Folder,
-        ledger: Ledger,
+        schedule: Schedule,
         known: list[Cause],
+        setup: dict[str, str],
+        sources: Sources,
         on_finding: Callable[[Entry], None],
     ) -> None:
-        self._folder, self._summary, self._ledger = folder, folder.summary, ledger
+        self._folder, self._summary, self._schedule = folder, folder.summary, schedule
         self._known, self._on_finding = known, on_finding
+        self._setup, self._sources = setup, sources
         self._saved = 0.0
         for entry in self._summary.findings:
             self._classify(entry)
 
     def run(
         self,
-        settings: Settings,
+        run: Run,
         seconds: float,
-        pool: Executor,
-        slots: Callable[[], int],
+        pool: Pool,
         on_progress: Callable[[Summary], None],
     ) -> None:
         summary = self._summary
         start = time.monotonic() - summary.seconds
-        running: dict[Future[Result], range] = {}
+        running: dict[Future[JobResult], range] = {}
         while True:
             left = seconds - summary.seconds
-            for _ in range(slots() - len(running) if left > 0 else 0):
-                if (indices := self._ledger.take()) is None:
+            for _ in range((pool.slots() - len(running)) * (left > 0)):
+                if (indices := self._schedule.take()) is None:
                     break
-                causes = tuple(Cause.parse(entry.cause) for entry in summary.findings)
-                running[pool.submit(jobs.run_job, settings, Job(indices, left, causes))] = indices
+                job = Job(indices, left, tuple(Cause.parse(e.cause) for e in self._open_entries()))
+                running[pool.executor.submit(jobs.run_job, run, job)] = indices
             if not running:
                 return
             finished, _ = wait(running, 0.5, FIRST_COMPLETED)
@@ -159,7 +143,8 @@ class _Campaign:
                 return  # These jobs wait for a Dask worker that may never come.
             on_progress(summary)
 
-    def _record(self, indices: range, result: Result) -> None:
+    def _record(self, indices: range, result: JobResult) -> None:
+        self._check_code(result.sources)
         summary, new = self._summary, []
         repeats = result.repeats.copy()
         for finding in result.findings:
@@ -170,32 +155,46 @@ class _Campaign:
         for cause, count in repeats.items():
             if (entry := self._entry_for(cause)) is not None:
                 entry.count += count
-        summary.verdicts += result.verdicts
-        summary.rewritten += result.rewritten
-        self._ledger.settle(indices, result, len(new))
+        summary.tally.add(result.tally)
+        self._schedule.settle(indices, result, len(new))
         if new or time.monotonic() - self._saved > _SAVE_EVERY:
             self.save(everything=bool(new))
         for entry in new:
             self._on_finding(entry)
 
+    def _check_code(self, sources: Sources) -> None:
+        if name := first_difference(self._sources, sources):
+            raise GrappleError(
+                f"a worker ran other code than this campaign's: {sources[name].path} "
+                "was edited, or isn't the same on every machine"
+            )
+        if sources.keys() - self._sources.keys():  # The target imports more as it runs.
+            self._sources = sources | self._sources
+            self._folder.save_code(self._setup, self._sources)
+
+    def _open_entries(self) -> list[Entry]:
+        return [entry for entry in self._summary.findings if entry.category != "mended"]
+
     def _entry_for(self, cause: Cause) -> Entry | None:
-        return next((e for e in self._summary.findings if Cause.parse(e.cause).covers(cause)), None)
+        return next((e for e in self._open_entries() if Cause.parse(e.cause).covers(cause)), None)
 
     def _classify(self, entry: Entry) -> Entry:
-        if entry.category != "interpreter":
-            is_known = any(cause.covers(Cause.parse(entry.cause)) for cause in self._known)
-            entry.category = "known" if is_known else "fault"
+        if entry.category not in ("interpreter", "mended"):
+            found = Cause.parse(entry.cause)
+            entry.category = "flaky" if "flaky" in found.marks else "fault"
+            if any(cause.covers(found) for cause in self._known):
+                entry.category = "known"
         return entry
 
     def save(self, everything: bool) -> None:
-        self._summary.done = self._ledger.done()
+        self._summary.done = self._schedule.done()
         self._folder.save_all() if everything else self._folder.save_state()
         self._saved = time.monotonic()
 
 
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """Holds back Ctrl-C, so that the counts and the ledger never disagree."""
+    """Holds back Ctrl-C, so that the counts and the schedule never disagree."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -1,28 +1,18 @@
-"""From a failing item to a finding: confirmed, reduced, blamed, and written to a folder."""
+"""From a failing item to a finding: confirmed in a new process, reduced and blamed."""
 
-import json
-import os
-import platform
-import re
-import shutil
 from dataclasses import dataclass, field, replace
-from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-import grapple
-from grapple.engines.bridge import has_onednn
-from grapple.errors import FileError, GrappleError
-from grapple.files.writing import SCRATCH_PREFIX, serialize, write_atomically
-from grapple.fuzzing.causes import SCAFFOLDING, Cause, cause_of
+from grapple.engines.bridge import settings
 from grapple.model.item import GrapplerItem
+from grapple.reducer.causes import SCAFFOLDING, Cause, cause_of, crash_marks
 from grapple.reducer.search import Reducer
-from grapple.targets.checking import Bench, Method, with_failing_feed
+from grapple.targets.checking import JUDGE_PATIENCE, Check, Result, Runner, with_failing_feed
 from grapple.targets.worker import Died
 from grapple.verifier.agreement import check_engines
 from grapple.verifier.verdict import Verdict
 
-FORMAT_VERSION = 1
 REDUCTION_SECONDS = 45.0
 
 
@@ -31,178 +21,130 @@ class Finding:
     before: GrapplerItem
     after: GrapplerItem | None
     verdict: Verdict
-    method: Method
+    check: Check
     cause: Cause
     nodes_at_first: int
     environment: dict[str, str]
-    # "fault" for the target's, or "interpreter" where our own engine disagrees with TensorFlow.
+    # "fault" for the target's, "flaky" for one that didn't recur in a new process, or
+    # "interpreter" where our own engine disagrees with TensorFlow.
     category: str = "fault"
+    impact: str = ""  # what the target's own users see of it
     origin: dict[str, Any] = field(default_factory=dict)  # the seed and index that it came from
 
 
-def investigate(
-    bench: Bench,
-    method: Method,
-    item: GrapplerItem,
-    verdict: Verdict,
-    seconds: float = REDUCTION_SECONDS,
-) -> Finding | None:
-    """Reduces a fault, and finds whom to blame. None if it doesn't happen again."""
-    # The reference engine is much the faster, so it leads wherever it sees the fault too.
-    methods = (
-        [replace(method, engine="reference"), method] if method.engine != "reference" else [method]
-    )
-    item, reduced = with_failing_feed(item, verdict), None
-    for leader in methods:
-
-        def check(candidate: GrapplerItem, leader: Method = leader) -> Verdict:
-            return bench.examine(leader, candidate, quick=True, explain=False).verdict
-
-        if leader is not method and check(item).kind != verdict.kind:
-            continue
-        reduced = Reducer(item, verdict, check, seconds, leader.engine, method.is_grappler).run()
-        if bench.sandbox is not None:  # A reproducer must not depend on what ran before it.
-            bench.sandbox.renew()
-        found = bench.examine(method, reduced)
-        if found.verdict.kind == verdict.kind:
-            blamed = bench.blamed(method, reduced, found)
-            cause = cause_of(reduced, found.after, blamed)
-            size, environment = len(item.graph.node), _environment(bench, method)
-            return Finding(reduced, found.after, blamed, method, cause, size, environment)
-    return None
-
-
 def reduce_item(
-    bench: Bench, method: Method, item: GrapplerItem, seconds: float = REDUCTION_SECONDS
+    runner: Runner, item: GrapplerItem, seconds: float = REDUCTION_SECONDS
 ) -> tuple[Verdict, Finding | None]:
     """Runs a target on an item. Gives the verdict, and the finding if that is a fault."""
-    if method.is_grappler:  # Only TensorFlow itself can convict Grappler.
-        method = replace(method, engine="tensorflow")
-    verdict = bench.examine(method, item).verdict
-    if not verdict.is_fault:
-        return verdict, None
-    finding = investigate(bench, method, item, verdict, seconds)
+    runner = runner.but(engine=runner.check.target.judge or runner.check.engine)
+    result = runner.run(item)
+    if not result.verdict.is_fault:
+        return result.verdict, None
+    finding = investigate(runner, item, result, seconds)
     if finding is None:
-        message = f"a fault showed once, and not again ({verdict.kind}: {verdict.message})"
-        return Verdict("inconclusive", message, method.tolerate), None
+        return passing_fault(result.verdict), None
     return finding.verdict, finding
 
 
-def investigate_engines(
-    bench: Bench, method: Method, item: GrapplerItem, verdict: Verdict
+def passing_fault(verdict: Verdict) -> Verdict:
+    message = "a fault showed once, and was the machine's or the engine's"
+    return Verdict("inconclusive", f"{message}: {verdict.kind}", verdict.tolerate)
+
+
+def investigate(
+    runner: Runner, item: GrapplerItem, seen: Result, seconds: float = REDUCTION_SECONDS
 ) -> Finding | None:
-    """Reduces an item on which our interpreter and TensorFlow disagree, if they do so again."""
-    assert bench.sandbox is not None
-    bench.sandbox.renew()  # oneDNN's caches can make a kernel fail on what an earlier graph left.
+    """Reduces a fault, and finds whom to blame. None if it wasn't the target's after all."""
+    check, verdict = runner.check, seen.verdict
+    item = with_failing_feed(item, verdict)
 
-    def check(candidate: GrapplerItem) -> Verdict:
-        assert bench.sandbox is not None
-        try:
-            found: Verdict = bench.sandbox.call(check_engines, candidate, seconds=60)
-        except Died as death:
-            return Verdict("crash", f"TensorFlow {death}")
-        return found
+    def shows(trying: Runner, candidate: GrapplerItem) -> bool:
+        runner.renew()  # A reproducer must not depend on what ran before it.
+        return trying.quick().run(candidate).verdict.kind == verdict.kind
 
-    if not check(item).is_fault:
+    # The reference engine is much the faster, so it leads wherever it sees the fault too.
+    for engine in dict.fromkeys(["reference", check.engine]):
+        leader = runner.but(engine=engine)
+        if shows(leader, item):
+            reduced = _reduced(leader, item, verdict, seconds)
+            if shows(runner, reduced):
+                return _finding(runner, reduced, len(item.graph.node))
+    if shows(runner, item):  # What the target keeps from one graph to the next misled the reducer.
+        reduced = _reduced(runner, item, verdict, seconds, renew=True)
+        if shows(runner, reduced):
+            return _finding(runner, reduced, len(item.graph.node))
+    return _flaky(runner, item, seen)
+
+
+def _reduced(
+    runner: Runner, item: GrapplerItem, verdict: Verdict, seconds: float, renew: bool = False
+) -> GrapplerItem:
+    check, quick = runner.check, runner.quick()
+
+    def verdict_on(candidate: GrapplerItem) -> Verdict:
+        if renew:
+            runner.renew()
+        return quick.run(candidate).verdict
+
+    return Reducer(
+        item, verdict, verdict_on, seconds, check.engine, check.target.needs_shapes
+    ).run()
+
+
+def _finding(runner: Runner, item: GrapplerItem, nodes_at_first: int) -> Finding | None:
+    runner.renew()
+    result, target = runner.blamed(item, runner.run(item)), runner.check.target
+    verdict = result.verdict
+    if not verdict.is_fault:
         return None
-    reduced = Reducer(item, verdict, check, REDUCTION_SECONDS / 3).run()
-    cause = Cause("interpreter", frozenset(node.op for node in reduced.graph.node) - SCAFFOLDING)
-    size, environment = len(item.graph.node), _environment(bench, method)
-    return Finding(reduced, None, check(reduced), method, cause, size, environment, "interpreter")
+    item = with_failing_feed(item, verdict)
+    cause = cause_of(target.culprit(verdict), item, result.after, verdict)
+    environment = runner.call(settings, patience=JUDGE_PATIENCE)
+    finding = Finding(item, result.after, verdict, runner.check, cause, nodes_at_first, environment)
+    finding.impact = target.impact(item, verdict, partial(runner.call, patience=JUDGE_PATIENCE))
+    return finding
 
 
-def _environment(bench: Bench, method: Method) -> dict[str, str]:
-    """oneDNN decides which fusions and kernels TensorFlow has, and its default varies by CPU."""
-    if not method.is_grappler and method.engine != "tensorflow":
-        return {}
-    enabled = bench.sandbox.call(has_onednn, seconds=60) if bench.sandbox else has_onednn()
-    return {"TF_ENABLE_ONEDNN_OPTS": str(int(enabled))}
-
-
-def versions() -> dict[str, str]:
-    found = {"grapple": grapple.__version__, "python": platform.python_version()}
-    for package in "numpy", "tensorflow", "tensorflow-cpu":
+def _flaky(runner: Runner, item: GrapplerItem, seen: Result) -> Finding | None:
+    """The target went wrong only once, if the graph that it gave then is still wrong."""
+    verdict, marks = seen.verdict, frozenset(["flaky"])
+    if seen.after is None:
+        if "ran out of time" in verdict.message:
+            return None
+        marks |= crash_marks(verdict)
+    else:
+        runner.renew()
         try:
-            found[package] = version(package)
-        except PackageNotFoundError:
-            continue
-    return found
+            if not runner.call(runner.quick().check.judge, item, seen.after).is_fault:
+                return None
+        except Died:
+            return None
+    target = runner.check.target
+    verdict = replace(verdict, blamed_pass=verdict.blamed_pass or target.name)
+    cause, size = Cause(verdict.kind, target.culprit(verdict), marks), len(item.graph.node)
+    environment = runner.call(settings, patience=JUDGE_PATIENCE)
+    return Finding(item, seen.after, verdict, runner.check, cause, size, environment, "flaky")
 
 
-def slug(text: str) -> str:
-    """Safe in a file name and in a Python name, whatever the text."""
-    return "_".join(re.findall(r"[a-z0-9]+", text.lower()))[:48].rstrip("_")
-
-
-def finding_files(finding: Finding, name: str) -> dict[str, bytes]:
-    """The content of a finding's folder. `name` keeps its test apart from the others."""
-    from grapple.reports import pages, reproducers
-
-    method, verdict, environment = finding.method, finding.verdict, finding.environment
-    files = {"before.pbtxt": _as_text(finding.before)}
-    if finding.after is not None:
-        files["after.pbtxt"] = _as_text(finding.after)
-    if finding.category == "fault":
-        target = (
-            "fast-math," * (method.fast_math and "fast-math" not in method.stages) + method.name
-        )
-        test = reproducers.regression_test(
-            target, verdict, engine=method.engine, tolerate=method.tolerate, environment=environment
-        )
-        files[f"test_{slug(name)}.py"] = test.encode()
-        if method.is_grappler and len(method.stages) == 1:
-            optimizers = [o for o in method.name.partition(":")[2].split(",") if o]
-            files["reproduce.py"] = reproducers.tensorflow_script(
-                finding.before, verdict, optimizers, environment
-            ).encode()
-    facts = {
-        "format": FORMAT_VERSION,
-        "category": finding.category,
-        "cause": str(finding.cause),
-        "target": method.name,
-        "engine": method.engine,
-        "seed": None,
-        **finding.origin,
-        "nodes": len(finding.before.graph.node),
-        "nodes_before_reduction": finding.nodes_at_first,
-        "versions": versions(),
-        "environment": {"platform": f"{platform.system()} {platform.machine()}", **environment},
-    }
-    files["report.json"] = json.dumps(verdict.to_json() | facts, indent=2).encode() + b"\n"
-    shown = {
-        key.replace("_", " "): ", ".join(f"{k} {v}" for k, v in value.items())
-        if isinstance(value, dict)
-        else str(value)
-        for key, value in facts.items()
-        if key != "format" and value is not None
-    }
-    files["report.html"] = pages.finding_page(
-        finding.before, finding.after, verdict, shown, list(files)
-    ).encode()
-    return files
-
-
-def _as_text(item: GrapplerItem) -> bytes:
+def engines_on(runner: Runner, item: GrapplerItem) -> Verdict:
+    """In a new process, as oneDNN's caches can make a kernel fail on what an earlier graph left."""
+    runner.renew()
     try:
-        return serialize(item, text=True)
-    except GrappleError:  # It has fields that text can't hold. `load` goes by content.
-        return serialize(item)
+        verdict: Verdict = runner.call(check_engines, item, patience=JUDGE_PATIENCE)
+    except Died as death:
+        return Verdict("inconclusive", f"the check itself {death}")
+    return verdict
 
 
-def write_finding(finding: Finding, folder: Path) -> None:
-    """The folder appears whole or not at all. It must be new, or empty."""
-    files = finding_files(finding, folder.resolve().name)
-    scratch = folder.resolve().with_name(f"{SCRATCH_PREFIX}{os.urandom(6).hex()}")
-    try:
-        if folder.is_dir():  # It may be where the user stands, so it can't be replaced.
-            for name, content in files.items():
-                write_atomically(folder / name, content)
-            return
-        scratch.mkdir(parents=True)
-        for name, content in files.items():
-            write_atomically(scratch / name, content)
-        scratch.rename(folder)
-    except OSError as error:
-        raise FileError(f"can't write {folder}: {error.strerror}") from None
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+def investigate_engines(runner: Runner, item: GrapplerItem) -> Finding | None:
+    """Reduces an item on which our interpreter and TensorFlow disagree, if they do so again."""
+    verdict_on = partial(engines_on, runner)
+    if not (verdict := verdict_on(item)).is_fault:
+        return None
+    reduced = Reducer(item, verdict, verdict_on, REDUCTION_SECONDS / 3).run()
+    if not (verdict := verdict_on(reduced)).is_fault:
+        return None
+    marks = frozenset(node.op for node in reduced.graph.node) - SCAFFOLDING
+    cause, size = Cause(verdict.kind, "interpreter", marks), len(item.graph.node)
+    environment = runner.call(settings, patience=JUDGE_PATIENCE)
+    return Finding(reduced, None, verdict, runner.check, cause, size, environment, "interpreter")

@@ -7,14 +7,14 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
-from grapple.fuzzing.jobs import Result
+from grapple.fuzzing.jobs import JobResult
 
 _CHUNK = 24
 _FLOOR = 0.15  # No kind's weight falls below this, so that none is given up.
 _MEMORY = 0.7
 
 
-class Ledger:
+class Schedule:
     """With a `count`, it hands out exactly the items below that. Without, it steers by feedback."""
 
     def __init__(self, kinds: int, count: int | None, done: Sequence[Sequence[int]] = ()) -> None:
@@ -73,13 +73,15 @@ class Ledger:
                 return self._indices(kind, start, stop)
         return None
 
-    def settle(self, indices: range, result: Result, new_findings: int) -> None:
+    def settle(self, indices: range, result: JobResult, new_findings: int) -> None:
         kind, run = self._run(indices)
         self._out[kind].remove(run)
-        self._add_done(indices[: result.done])
+        self._add_done(indices[: result.tally.items])
         novel = len(result.rewrites - self._seen)
         self._seen |= result.rewrites
-        stale = (result.repeats.total() + len(result.findings) - new_findings) / max(result.done, 1)
+        stale = (result.repeats.total() + len(result.findings) - new_findings) / max(
+            result.tally.items, 1
+        )
         reward = min(novel / 3, 1) + 2 * new_findings - stale
         self._promise[kind] = max(_MEMORY * self._promise[kind] + (1 - _MEMORY) * reward, 0)
 

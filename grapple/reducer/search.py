@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from grapple.errors import GrappleError
-from grapple.fuzzing.causes import gist
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import parse_ref
 from grapple.passes import BUILT_IN
 from grapple.reducer import shrinking
+from grapple.reducer.causes import crash_marks
 from grapple.reducer.surgery import Specimen, rebuilt
 from grapple.targets.checking import with_failing_feed
 from grapple.verifier.verdict import Verdict
@@ -79,7 +79,7 @@ class Reducer:
         """Whether the item fails in the same way."""
         verdict, wanted = self._check(item), self._verdict
         return verdict.kind == wanted.kind and (
-            verdict.kind != "crash" or gist(verdict) == gist(wanted)
+            verdict.kind != "crash" or crash_marks(verdict) == crash_marks(wanted)
         )
 
     def _try(self, make: Callable[[Specimen], GrapplerItem]) -> bool:

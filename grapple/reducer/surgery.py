@@ -63,8 +63,7 @@ class Specimen:
         self.runs = outcome is not None
         self.is_informative = outcome is not None and is_informative(outcome, zeros_count=True)
         # What leaves a graph's result open. A smaller item may have no more of it.
-        races = sum(not forced for *_, forced in trace.conflicts().values())
-        self.hazards = len(tape.undefined) + len(declarations.broken) + races
+        self.hazards = len(tape.undefined) + len(declarations.broken) + trace.count_races()
         self.order = topological(self.nodes)
         frames = find_frames(self.order, lambda node: forward_predecessors(node, self.nodes))
         self._first_values = dict(self.values)  # in a loop, of its first iteration

@@ -1,6 +1,7 @@
 """Web pages, each one file that loads nothing else."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import islice
@@ -59,9 +60,14 @@ def finding_page(
     return render("finding", item=before, verdict=verdict, figure=shown, facts=facts, files=files)
 
 
-def campaign_index(facts: dict[str, str], findings: list[dict[str, Any]]) -> str:
+def campaign_index(
+    facts: dict[str, str],
+    findings: list[dict[str, Any]],
+    doubt: str = "",
+    reasons: Sequence[tuple[str, int]] = (),
+) -> str:
     """Each finding has a folder, kind, cause, blamed_pass, nodes, count, message and category."""
-    return render("index", facts=facts, findings=findings)
+    return render("index", facts=facts, findings=findings, doubt=doubt, reasons=reasons)
 
 
 def figure(

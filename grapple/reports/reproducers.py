@@ -18,6 +18,7 @@ from grapple.ops import Trait
 from grapple.protos import GraphDef
 from grapple.reports.code import array_literals, one_line, without
 from grapple.reports.text import printable
+from grapple.targets.protocol import Script
 from grapple.verifier.verdict import Verdict
 from grapple.verifier.verification import STEPS
 
@@ -25,12 +26,22 @@ _ABSOLUTE_TOLERANCE = 1e-6  # where the verdict has no allowance of its own
 
 
 def regression_test(
-    target: str, verdict: Verdict, *, engine: str, tolerate: str, environment: dict[str, str]
+    target: str,
+    root: str,
+    verdict: Verdict,
+    *,
+    engine: str,
+    tolerate: str,
+    environment: dict[str, str],
 ) -> str:
-    """A pytest file for the `before.pbtxt` beside it. It fails until `target` is fixed."""
+    """A pytest file for the `before.pbtxt` beside it. It fails until `target` is fixed.
+
+    `root` leads from there to the folder that the target's name is relative to.
+    """
     return _render(
         "regression_test",
         target=target,
+        root=root,
         verdict=str(verdict),
         engine=engine,
         tolerate=tolerate,
@@ -38,13 +49,8 @@ def regression_test(
     )
 
 
-def tensorflow_script(
-    item: GrapplerItem, verdict: Verdict, optimizers: list[str], environment: dict[str, str]
-) -> str:
-    """A script that shows the fault with TensorFlow and NumPy alone, and exits 1 if it does.
-
-    `optimizers` are names for `RewriterConfig.optimizers`. None at all is the default pipeline.
-    """
+def script(kind: Script, item: GrapplerItem, verdict: Verdict, environment: dict[str, str]) -> str:
+    """A script that shows the fault with TensorFlow and NumPy alone, and exits 1 if it does."""
     graph = item.graph
     nodes = [*graph.node, *(node for f in graph.library.function for node in f.node_def)]
     records = [ops.find(node.op) for node in nodes]
@@ -52,14 +58,16 @@ def tensorflow_script(
     feed = {parse_ref(n).tensor_name: v for n, v in (item.tensor_feed() | verdict.feed).items()}
     data = {dtypes.NUMBER_OF[dtype] for dtype in dtypes.DATA}
     served = {parse_ref(runner.queue_name).node for runner in item.queue_runners}
+    names = {node.name for node in graph.node}
     allowance = verdict.element.allowance if verdict.element else math.inf
     return _render(
-        "tensorflow_script",
+        kind.template,
+        **kind.values,
         verdict=str(verdict),
-        is_effect=verdict.kind == "effect",
-        message=verdict.message,
+        lost_edge=[
+            name.partition("/")[0] if name not in names else name for name in verdict.lost_edge
+        ],
         environment=dict(environment),
-        optimizers=list(optimizers),
         graph=_graph_text(graph),
         feed=array_literals(feed),
         fetch=list(item.fetch),
@@ -85,6 +93,8 @@ def tensorflow_script(
         has_calls=bool(graph.library.function),
         has_random=any(record is not None and record.has(Trait.RANDOM) for record in records),
         steps=STEPS if has_state else 1,
+        is_subtle=verdict.kind != "nonfinite" and verdict.element is not None,
+        output=verdict.output,
         atol=float(f"{allowance:.3g}") if math.isfinite(allowance) else _ABSOLUTE_TOLERANCE,
     )
 

@@ -1,59 +1,29 @@
 """Runs a target on an item, in a worker process where that is safer, and judges the result."""
 
-import atexit
-import os
-import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from grapple.engines.bridge import tensorflow
-from grapple.engines.protocol import ENGINES, evaluate, unknown_engine
+from grapple.engines.protocol import check_engine, evaluate, load_engine
 from grapple.errors import GrappleError, PassError
 from grapple.model.item import GrapplerItem
-from grapple.passes import Pass, Report
-from grapple.targets import names
-from grapple.targets.grappler import DEFAULT_OPTIMIZERS
-from grapple.targets.names import Target
-from grapple.targets.worker import Died, Sandbox, announce, in_worker
+from grapple.passes import Report
+from grapple.targets import crashes
+from grapple.targets.protocol import Target
+from grapple.targets.worker import Died, Worker, announce, in_worker
 from grapple.verifier.verdict import Verdict, check_tolerance
-from grapple.verifier.verification import verify
+from grapple.verifier.verification import if_original_runs, is_same, verify
 
 DEFAULT_SECONDS = 600.0  # for one run of a target, outside a campaign
-_JUDGE_PATIENCE = 30  # The time limit is the target's. Judging its result may take longer.
+JUDGE_PATIENCE = 30  # The time limit is the target's. Judging its result may take longer.
 
 
-@dataclass(frozen=True)
-class Method:
-    """How a target's result is made and judged."""
+class Result(NamedTuple):
+    """What came of a target on an item."""
 
-    stages: tuple[str | Pass, ...]
-    engine: str = "reference"
-    tolerate: str = "rounding"
-    fast_math: bool = False
-    verify_each: bool = False  # A fault after any pass then ends the run.
-
-    def __post_init__(self) -> None:
-        check_tolerance(self.tolerate)
-        if self.engine not in ENGINES:
-            raise unknown_engine(self.engine)
-
-    @property
-    def is_grappler(self) -> bool:
-        return any(map(names.is_grappler, self.stages))
-
-    @property
-    def name(self) -> str:
-        return ",".join(
-            s if isinstance(s, str) else names.pipeline_of([s]).name for s in self.stages
-        )
-
-
-class Examination(NamedTuple):
     verdict: Verdict
-    report: Report | None  # None after a crash
+    report: Report | None = None  # the new item and the log of rewrites; None after a crash
+    changed: bool = False  # whether the target rewrote anything
     error: BaseException | None = None  # what the pass raised, if it ran in this process
 
     @property
@@ -61,238 +31,157 @@ class Examination(NamedTuple):
         return None if self.report is None else self.report.item
 
 
-class _Faulty(PassError):
-    """A pass in the middle of a pipeline gave a wrong graph."""
+class _WrongStep(PassError):
+    """A pass in the middle of a pipeline gave a wrong graph. It holds the verdict and that item."""
 
     def __str__(self) -> str:
         return str(self.args[0])
 
 
-def rewrite(method: Method, item: GrapplerItem, fuel: int | None = None) -> Report:
-    pipeline = names.pipeline_of(method.stages, method.fast_math)
+@dataclass(frozen=True)
+class Check:
+    """A target, and how its results are judged. Its methods work in this process."""
 
-    def check(name: str, result: GrapplerItem) -> None:
-        verdict = judge(method, item, result)
-        if verdict.is_fault:
-            raise _Faulty(replace(verdict, blamed_pass=name), result)
+    target: Target
+    engine: str = "reference"
+    tolerate: str = "rounding"
+    verify_each: bool = False  # A fault after any pass then ends the run.
+    extra_feeds: int | None = None
+    explain: bool = True
+
+    def __post_init__(self) -> None:
+        check_tolerance(self.tolerate)
+        check_engine(self.engine)
+
+    def load(self) -> None:
+        self.target.load()
+        for engine in filter(None, (self.engine, self.target.judge)):
+            load_engine(engine)
+
+    def build(self, item: GrapplerItem) -> Report:
+        def after_each(name: str, result: GrapplerItem) -> None:
+            if (verdict := self.judge(item, result)).is_fault:
+                raise _WrongStep(replace(verdict, blamed_pass=name), result)
+            announce("target")
+
         announce("target")
+        return self.target.build(item, after_each if self.verify_each else None)
 
-    announce("target")
-    return pipeline.run(item, fuel, check if method.verify_each else None)
+    def judge(self, before: GrapplerItem, after: GrapplerItem) -> Verdict:
+        announce(self.engine, patience=JUDGE_PATIENCE)
+        return verify(
+            before,
+            after,
+            self.engine,
+            tolerate=self.tolerate,
+            extra_feeds=self.extra_feeds,
+            explain=self.explain,
+        )
+
+    def convict(self, item: GrapplerItem, verdict: Verdict) -> Verdict:
+        announce(self.engine, patience=JUDGE_PATIENCE)
+        return if_original_runs(item, self.engine, verdict)
+
+    def run(self, item: GrapplerItem, trust_untouched: bool = False) -> Result:
+        """With `trust_untouched`, an item that comes back as it was isn't run."""
+        try:
+            report = self.build(item)
+        except _WrongStep as fault:
+            return Result(fault.args[0], Report(fault.args[1], len(item.graph.node)), True)
+        except PassError as error:
+            cause = error.__cause__
+            where = crashes.place(crashes.raised_frames(cause)) if cause else ""
+            verdict = Verdict("crash", str(error), self.tolerate, crashed_at=where)
+            return Result(self.convict(item, verdict), error=None if in_worker() else cause)
+        if trust_untouched and is_same(item, report.item):
+            return Result(Verdict("identical", "the graph is unchanged", self.tolerate), report)
+        return Result(self.judge(item, report.item), report, _is_rewritten(item, report.item))
 
 
-def examine(
-    method: Method,
-    item: GrapplerItem,
-    quick: bool = False,
-    fuel: int | None = None,
-    explain: bool = True,
-) -> Examination:
-    """Runs the target in this process. `quick` tries only the item's own feeds."""
-    try:
-        report = rewrite(method, item, fuel)
-    except _Faulty as fault:
-        return Examination(fault.args[0], Report(fault.args[1], len(item.graph.node)))
-    except PassError as error:
-        cause = None if in_worker() else error.__cause__
-        return Examination(Verdict("crash", str(error), method.tolerate), None, cause)
-    return Examination(judge(method, item, report.item, quick, explain), report)
-
-
-def judge(
-    method: Method,
-    before: GrapplerItem,
-    after: GrapplerItem,
-    quick: bool = False,
-    explain: bool = True,
-) -> Verdict:
-    announce(method.engine, patience=_JUDGE_PATIENCE)
-    extra_feeds = 0 if quick else None
-    return verify(
-        before,
-        after,
-        method.engine,
-        tolerate=method.tolerate,
-        extra_feeds=extra_feeds,
-        explain=explain,
+def _is_rewritten(before: GrapplerItem, after: GrapplerItem) -> bool:
+    """A pass that matches nothing may still put the nodes in another order."""
+    if len(before.graph.node) != len(after.graph.node):
+        return True
+    old = {node.name: node for node in before.graph.node}
+    return (
+        any(old.get(node.name) != node for node in after.graph.node)
+        or before.graph.library.function != after.graph.library.function
+        or not is_same(before, replace(after, graph=before.graph))
     )
 
 
-def warm_up(method: Method) -> None:
-    names.pipeline_of(method.stages)
-    if method.is_grappler or method.engine == "tensorflow":
-        tensorflow()
+@dataclass(frozen=True)
+class Runner:
+    """Carries out a check in `worker`, or without one in this process."""
 
+    check: Check
+    worker: Worker | None = None
+    seconds: float = DEFAULT_SECONDS
 
-def _runs_on_tensorflow(item: GrapplerItem) -> None:
-    evaluate(item, "tensorflow")
+    def but(self, **changes: Any) -> "Runner":
+        """The same, with these fields of its check changed."""
+        return replace(self, check=replace(self.check, **changes))
 
+    def quick(self) -> "Runner":
+        """For a fault that is known: on the item's own feeds, and with no explanation."""
+        return self.but(extra_feeds=0, explain=False)
 
-class Bench:
-    """Where a target runs: in `sandbox`, or without one in this process."""
+    def call(self, function: Callable[..., Any], *arguments: Any, patience: float = 1) -> Any:
+        if self.worker is None:
+            return function(*arguments)
+        return self.worker.call(function, *arguments, seconds=self.seconds * patience)
 
-    def __init__(self, sandbox: Sandbox | None, seconds: float = DEFAULT_SECONDS) -> None:
-        self.sandbox, self.seconds = sandbox, seconds
+    def renew(self) -> None:
+        if self.worker is not None:
+            self.worker.renew()
 
-    def rewrite(self, method: Method, item: GrapplerItem) -> Report:
-        if self.sandbox is None:
-            return rewrite(method, item)
+    def build(self, item: GrapplerItem) -> Report:
         try:
-            report: Report = self.sandbox.call(rewrite, method, item, seconds=self.seconds)
+            report: Report = self.call(self.check.build, item)
         except Died as death:
-            raise PassError(f"pass {method.name!r} {death}") from None
+            raise PassError(f"pass {self.check.target.name!r} {death}") from None
         return report
 
-    def examine(
-        self,
-        method: Method,
-        item: GrapplerItem,
-        quick: bool = False,
-        fuel: int | None = None,
-        explain: bool = True,
-    ) -> Examination:
-        if self.sandbox is None:
-            return examine(method, item, quick, fuel, explain)
+    def run(self, item: GrapplerItem) -> Result:
         try:
-            found: Examination = self.sandbox.call(
-                examine, method, item, quick, fuel, explain, seconds=self.seconds
-            )
+            result: Result = self.call(self.check.run, item)
         except Died as death:
-            return self.inquest(method, item, death)
-        return found
+            return self.after_death(item, death)
+        return result
 
-    def inquest(self, method: Method, item: GrapplerItem, death: Died) -> Examination:
-        """Whose fault it was that the worker died."""
-        assert self.sandbox is not None
-        if death.stage == "target":
-            return Examination(
-                Verdict("crash", f"pass {method.name!r} {death}", method.tolerate), None
-            )
-        if death.stage == "tensorflow":
-            report = None
-            try:
-                self.sandbox.call(_runs_on_tensorflow, item, seconds=self.seconds * _JUDGE_PATIENCE)
-                report = self.rewrite(method, item)
-                self.sandbox.call(
-                    _runs_on_tensorflow, report.item, seconds=self.seconds * _JUDGE_PATIENCE
-                )
-            except Died as second:
-                if report is not None:
-                    message = f"the new graph fails: TensorFlow {second}"
-                    return Examination(Verdict("error", message, method.tolerate), report)
-            except GrappleError:
-                pass
-        return Examination(
-            Verdict("inconclusive", f"the check itself {death}", method.tolerate), None
-        )
+    def after_death(self, item: GrapplerItem, death: Died) -> Result:
+        """Whose fault it was that the worker died: the target's, its result's, or neither's."""
+        check, report = self.check, None
+        try:
+            if death.stage == "target":
+                message, where = f"pass {check.target.name!r} {death}", crashes.place(death.frames)
+                crash = Verdict("crash", message, check.tolerate, crashed_at=where)
+                return Result(self.call(check.convict, item, crash))
+            self.call(evaluate, item, check.engine, patience=JUDGE_PATIENCE)
+            report = self.build(item)
+            self.call(evaluate, report.item, check.engine, patience=JUDGE_PATIENCE)
+        except Died as second:
+            death = second
+            if report is not None:
+                message = f"the new graph fails: the {check.engine} engine {second}"
+                return Result(Verdict("error", message, check.tolerate), report, True)
+        except GrappleError:
+            if death.stage == "target":
+                raise
+        return Result(Verdict("inconclusive", f"the check itself {death}", check.tolerate))
 
-    def blamed(self, method: Method, item: GrapplerItem, found: Examination) -> Verdict:
-        """The verdict, with the pass and the rule whose rewrite first makes the check fail."""
-        verdict = found.verdict
+    def blamed(self, item: GrapplerItem, result: Result) -> Result:
+        """The result, with the pass and the rule to blame in its verdict."""
+        verdict = result.verdict
         if not verdict.is_fault or verdict.blamed_pass:
-            return verdict
-        item = with_failing_feed(item, verdict)
-        if len(method.stages) == 1 and method.is_grappler and isinstance(method.stages[0], str):
-            return replace(verdict, blamed_pass=self._grappler_culprit(method, item))
-        if found.report is None or not found.report.log:
-            return replace(verdict, blamed_pass=method.name)
-        log = found.report.log
-        good, bad = 0, len(log)
-        while bad - good > 1:
-            middle = (good + bad) // 2
-            if self.examine(method, item, quick=True, fuel=middle, explain=False).verdict.is_fault:
-                bad = middle
-            else:
-                good = middle
-        name, rule, node = log[bad - 1]
-        return replace(verdict, blamed_pass=name, blamed_rule=rule, blamed_node=node)
-
-    def _grappler_culprit(self, method: Method, item: GrapplerItem) -> str:
-        """The one pass of Grappler's that shows the fault alone, or else the fewest that do."""
-        given = str(method.stages[0])
-        suspects = given.partition(":")[2].split(",") if ":" in given else list(DEFAULT_OPTIMIZERS)
-
-        def fails(optimizers: list[str]) -> bool:
-            alone = replace(method, stages=(f"grappler:{','.join(optimizers)}",))
-            return self.examine(alone, item, quick=True, explain=False).verdict.is_fault
-
-        for name in suspects:
-            if fails([name]):
-                return f"grappler:{name}"
-        # The default pipeline runs twice, and a list of passes once.
-        suspects *= 1 if fails(suspects) else 2
-        if not fails(suspects):
-            return given
-        for position in reversed(range(len(suspects))):
-            rest = suspects[:position] + suspects[position + 1 :]
-            suspects = rest if len(rest) > 1 and fails(rest) else suspects
-        return f"grappler:{','.join(suspects)}"
+            return result
+        item, quick = with_failing_feed(item, verdict), self.quick()
+        name, rule, node = self.check.target.blame(
+            result.report, lambda part: quick.but(target=part).run(item).verdict.is_fault
+        )
+        verdict = replace(verdict, blamed_pass=name, blamed_rule=rule, blamed_node=node)
+        return result._replace(verdict=verdict)
 
 
 def with_failing_feed(item: GrapplerItem, verdict: Verdict) -> GrapplerItem:
     return replace(item, feed=dict(verdict.feed)) if verdict.feed else item
-
-
-_idle: dict[tuple[object, ...], Sandbox] = {}
-_idle_lock = threading.Lock()
-
-
-@contextmanager
-def bench_for(
-    method: Method,
-    environment: Mapping[str, str] | None = None,
-    seconds: float = DEFAULT_SECONDS,
-    memory_bytes: int | None = None,
-) -> Iterator[Bench]:
-    """A worker if the target is foreign code, given by name. Workers are kept for the next call."""
-    by_name = all(isinstance(stage, str) for stage in method.stages)
-    if environment and not by_name:
-        raise GrappleError("a pass that needs an environment must be given by name")
-    if not by_name or not (environment or any(map(names.is_foreign, method.stages))):
-        yield Bench(None)
-        return
-    # What a worker has loaded, and all that it took over from this process.
-    loaded = method.stages if not all(map(names.is_grappler, method.stages)) else "grappler"
-    inherited = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
-    key = (
-        loaded,
-        os.getpid(),
-        os.getcwd(),
-        memory_bytes,
-        frozenset((inherited | dict(environment or {})).items()),
-    )
-    with _idle_lock:
-        sandbox = _idle.pop(key, None) or Sandbox(
-            partial(warm_up, method), environment, memory_bytes
-        )
-    try:
-        yield Bench(sandbox, seconds)
-    finally:
-        with _idle_lock:
-            retired = [_idle.pop(old) for old in list(_idle) if old == key or len(_idle) > 3]
-            _idle[key] = sandbox
-        for other in retired:
-            other.close()
-
-
-@atexit.register
-def _close_idle() -> None:
-    for key, sandbox in _idle.items():
-        if key[1] == os.getpid():
-            sandbox.close()
-
-
-def optimize(
-    item: GrapplerItem, passes: Target = None, *, fast_math: bool = False, verify_each: bool = False
-) -> GrapplerItem:
-    """Runs passes, given by name or as callables. None is the default pipeline.
-
-    `verify_each` checks the graph after each pass, and raises a PassError at the first fault.
-    """
-    stages = tuple(names.split(passes))
-    fast_math = fast_math or "fast-math" in stages
-    method = Method(stages, tolerate="fast-math" if fast_math else "rounding", fast_math=fast_math)
-    if not isinstance(item, GrapplerItem):
-        raise GrappleError(f"expected an item, not {type(item).__name__}")
-    with bench_for(method) as bench:
-        return bench.rewrite(replace(method, verify_each=verify_each), item).item

@@ -1,180 +1,78 @@
-"""Turns the name of a pass, in any of its forms, into something to call."""
+"""Turns the name of a target, in any of its forms, into the target. It imports nothing of it."""
 
 import os
 import re
-import shlex
-import shutil
-import subprocess
-import sys
-import tempfile
 from collections.abc import Iterable
-from difflib import get_close_matches
-from functools import cache, reduce
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from grapple import plugins
-from grapple.errors import GrappleError, PassError
-from grapple.files.writing import serialize
-from grapple.loading.models import load_unchecked
-from grapple.model.item import GrapplerItem
-from grapple.passes import BUILT_IN, Pass, Pipeline, default_pipeline
-from grapple.protos import GraphDef
+from grapple.errors import GrappleError
+from grapple.passes import Pass
+from grapple.targets.command import Command
 from grapple.targets.grappler import OPTIMIZERS, Grappler
+from grapple.targets.importing import is_file
+from grapple.targets.passes import OWN, Passes
+from grapple.targets.protocol import Target
 
 # A name, several joined by commas, a callable, or a list of those. None is the default pipeline.
-Target: TypeAlias = str | Pass | Iterable[str | Pass] | None
-
-_OWN = ("default", "fast-math", *BUILT_IN)
+Named: TypeAlias = str | Pass | Target | Iterable[str | Pass] | None
 
 
-def split(target: Target) -> list[str | Pass]:
+def target_of(named: Named, fast_math: bool = False, root: Path | None = None) -> Target:
+    """Files and modules are looked for in `root`, which is the current folder by default."""
+    if isinstance(named, Target):
+        return named
+    root = root or Path.cwd()
+    stages = tuple(_stage(name, root) if isinstance(name, str) else name for name in split(named))
+    if len(stages) == 1 and isinstance(stages[0], Target):
+        return stages[0]
+    return Passes(stages, root, fast_math)
+
+
+def split(named: Named) -> list[str | Pass]:
     """One entry per pass. `grappler:` takes along the names of its passes, and `exec:` the rest."""
-    if target is None:
+    if named is None:
         return ["default"]
-    if callable(target):
-        return [target]
-    if not isinstance(target, Iterable):
-        raise GrappleError(f"a pass is a name or a callable, not {target!r}")
-    if not isinstance(target, str):
-        return [stage for part in target for stage in split(part)]
-    start = re.search(r"(?:^|,)\s*exec:", target)
+    if callable(named):
+        return [named]
+    if not isinstance(named, Iterable):
+        raise GrappleError(f"a pass is a name or a callable, not {named!r}")
+    if not isinstance(named, str):
+        return [stage for part in named for stage in split(part)]
+    start = re.search(r"(?:^|,)\s*exec:", named)
     names: list[str] = []
-    for name in target[: start.start()].split(",") if start else target.split(","):
-        name = name.strip()
-        if (
-            names
-            and names[-1].startswith("grappler:")
-            and (
-                name in OPTIMIZERS
-                or (name not in _OWN and ":" not in name and name not in plugins.names("passes"))
-            )
-        ):
+    for name in map(str.strip, named[: start.start() if start else None].split(",")):
+        if names and names[-1].startswith("grappler:") and _is_for_grappler(name):
             names[-1] += f",{name}"
         elif name or not start:
             names.append(name)
-    return [*names, *([target[start.start() :].lstrip(", ")] if start else [])]
+    return [*names, *([named[start.start() :].lstrip(", ")] if start else [])]
 
 
-def anchored(name: str) -> str:
-    """The name with any file in it made absolute, for use from another folder or machine."""
-    home, _, attribute = name.rpartition(":")
-    if home.lower().endswith(".py") and not name.startswith("exec:"):
-        return f"{Path(home).resolve()}:{attribute}"
-    return name
+def _is_for_grappler(name: str) -> bool:
+    return name in OPTIMIZERS or not (name in OWN or ":" in name or name in plugins.names("passes"))
 
 
-def is_foreign(stage: str | Pass) -> bool:
-    """Whether it names code that may abort or hang, and so belongs in a worker process."""
-    return isinstance(stage, str) and stage not in _OWN
+def _stage(name: str, root: Path) -> str | Pass:
+    home, colon, rest = name.partition(":")
+    if home == "grappler":
+        return Grappler(tuple(rest.split(",")) if colon else ())
+    # A path into the checkout stays good in another one if it is relative.
+    inside = re.escape(f"{root}{os.sep}")
+    return re.sub(rf"(?:^|(?<=[\s'\":])){inside}(?=[^\s'\"]*\.py\b)", "", name)
 
 
-def is_grappler(stage: str | Pass) -> bool:
-    return (isinstance(stage, str) and stage.partition(":")[0] == "grappler") or isinstance(
-        stage, Grappler
-    )
-
-
-def pipeline_of(stages: Iterable[str | Pass], fast_math: bool = False) -> Pipeline:
-    stages = list(stages)
-    return Pipeline(map(resolve, stages), fast_math=fast_math or "fast-math" in stages)
-
-
-def resolve(name: str | Pass) -> Pass:
-    if not isinstance(name, str):
-        return name
-    if name in ("default", "fast-math"):
-        return default_pipeline()
-    if name in BUILT_IN:
-        return BUILT_IN[name]
-    if is_grappler(name):
-        return Grappler(name.partition(":")[2].split(",") if ":" in name else ())
-    if name.startswith("exec:"):
-        return Command(name.removeprefix("exec:"))
-    if ":" in name:
-        found = load_object(name)
-    elif name in plugins.names("passes"):
-        found = plugins.load("passes", name)
-    else:
-        known = [*_OWN, *plugins.names("passes"), "grappler"]
-        guess = "".join(
-            f" (did you mean {close!r}?)" for close in get_close_matches(name, known, 1)
-        )
-        raise GrappleError(
-            f"unknown pass {name!r}{guess}; choose from {', '.join(known)}, or write "
-            "module:function, file.py:function or 'exec:COMMAND {in} {out}'"
-        )
-    if not callable(found):
-        raise GrappleError(f"pass {name!r} is not callable")
-    stage: Pass = found
-    return stage
-
-
-def load_object(name: str) -> Any:
-    """What `module:name` or `file.py:name` stands for."""
-    home, _, attribute = name.rpartition(":")
-    try:
-        if home.lower().endswith(".py"):
-            path = Path(home).resolve()
-            module = _load_file(path, path.read_bytes())
-        else:
-            if os.getcwd() not in sys.path:  # as for `python -m`
-                sys.path.append(os.getcwd())
-            module = import_module(home)
-        return reduce(getattr, attribute.split("."), module)
-    except (Exception, SystemExit) as error:
-        raise GrappleError(f"can't load {name!r}: {type(error).__name__}: {error}") from error
-
-
-@cache
-def _load_file(path: Path, source: bytes) -> ModuleType:
-    name = f"grapple_file_{path.stem}"
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(path)
-    if str(path.parent) not in sys.path:  # It may import its neighbours.
-        sys.path.append(str(path.parent))
-    exec(compile(source, path, "exec"), module.__dict__)
-    return module
-
-
-class Command:
-    """A tool in any language. It reads an item from `{in}`, and writes an item or a GraphDef to
-    `{out}`, in binary or text. No shell is involved."""
-
-    def __init__(self, line: str) -> None:
-        self.name = f"exec:{line}"
-        try:
-            self._words = shlex.split(line)
-        except ValueError as error:
-            raise GrappleError(f"can't read the command {line!r}: {error}") from None
-        if "{in}" not in line or "{out}" not in line:
-            raise GrappleError(f"the command {line!r} must hold {{in}} and {{out}}")
-        if not shutil.which(self._words[0]):
-            raise GrappleError(f"the command {self._words[0]!r} was not found")
-
-    def __call__(self, item: GrapplerItem) -> GraphDef:
-        with tempfile.TemporaryDirectory(prefix="grapple-") as folder:
-            paths = {"{in}": Path(folder, "in.pb"), "{out}": Path(folder, "out.pb")}
-            paths["{in}"].write_bytes(serialize(item))
-            words = [
-                re.sub(r"\{in\}|\{out\}", lambda m: str(paths[m[0]]), word) for word in self._words
-            ]
-            done = subprocess.run(
-                words,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
-                check=False,
-            )
-            if done.returncode:
-                said = done.stderr.decode(errors="replace").strip().splitlines()[-1:]
-                raise PassError(
-                    ": ".join([f"the command exited with status {done.returncode}", *said])[:400]
-                )
-            try:
-                return load_unchecked(paths["{out}"]).graph
-            except GrappleError as error:
-                cause = str(error).removeprefix(f"{paths['{out}']}: ")
-                raise PassError(f"the command's output is no graph: {cause}") from None
+def root_among(name: str, folders: Iterable[Path]) -> Path:
+    """The first of these folders that holds the most of the files and modules that a name needs."""
+    wanted: list[str] = []
+    for stage in map(str, split(name)):
+        home = stage.rpartition(":")[0]
+        if stage.startswith("exec:"):
+            wanted += Command(stage.removeprefix("exec:"), Path()).words
+        elif home:
+            module = home.replace(".", os.sep)
+            wanted += [home] if is_file(home) else [module, f"{module}.py"]
+    found = {folder: sum(os.path.exists(folder / path) for path in wanted) for folder in folders}
+    is_anywhere = min(found.values()) == max(found.values())
+    return Path.cwd() if is_anywhere else max(found, key=found.__getitem__)

@@ -2,19 +2,21 @@
 
 The worker loads what is slow to load, then forks a child to do the work, and forks another when
 that one dies. So an abort in Grappler costs milliseconds, and not a new import of TensorFlow.
+A fork copies no threads, so a worker in which the loading started any does the work itself.
 """
 
 import contextlib
+import faulthandler
 import gc
 import os
 import pickle
+import re
 import resource
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
-import time
 import traceback
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
@@ -22,6 +24,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from grapple.errors import GrappleError
+from grapple.targets.crashes import Frame, dumped_frames, ending
 
 _STARTUP_SECONDS = 300
 _BOOT = (
@@ -37,21 +40,21 @@ _parent: Connection | None = None
 class Died(Exception):
     """The worker died or ran out of time. `stage` is the last that it announced."""
 
-    def __init__(self, how: str, stage: str) -> None:
+    def __init__(self, how: str, stage: str, frames: list[Frame] | None = None) -> None:
         super().__init__(how)
-        self.stage = stage
+        self.stage, self.frames = stage, frames or []
 
 
-class Sandbox:
-    """`warm_up` runs once, before any fork. It must start no threads."""
+class Worker:
+    """`load` runs once, before any fork."""
 
     def __init__(
         self,
-        warm_up: Callable[[], object],
+        load: Callable[[], object],
         environment: Mapping[str, str] | None = None,
         memory_bytes: int | None = None,
     ) -> None:
-        self._setup = warm_up, memory_bytes
+        self._setup = load, memory_bytes
         self._environment = dict(environment or {})
         self._process: subprocess.Popen[bytes] | None = None
         self._closed = False
@@ -62,7 +65,7 @@ class Sandbox:
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _BOOT, str(theirs.fileno()), *sys.path],
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,  # It closes when we die, however that happens.
                 stdout=self._log,
                 stderr=self._log,
                 env={**_QUIET, **os.environ, **self._environment},
@@ -96,7 +99,8 @@ class Sandbox:
         self, request: Any, seconds: float, on_report: Callable[[Any], None] | None
     ) -> Any:
         self._log.truncate(self._log.seek(0))  # The worker shares this position.
-        stage, limit = "", seconds
+        stage, limit, process = "", seconds, self._process
+        assert process is not None
         try:
             self._channel.send(request)
             while True:
@@ -110,35 +114,34 @@ class Sandbox:
                 if report is not None and on_report is not None:
                     on_report(report)
         except (EOFError, OSError, pickle.UnpicklingError):
-            how = f"died{self._last_words()}"
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(1)
+            death = self._death(process.returncode or 0, stage)
             self._stop()
-            raise Died(how, stage) from None
+            raise death from None
         except BaseException:
             self._stop()
             raise
         if tag == "died":
-            raise Died(f"{content}{self._last_words()}", stage)
+            raise self._death(content, stage)
         if tag == "raised":
             raise content
         return content
 
-    def _last_words(self) -> str:
+    def _death(self, status: int, stage: str) -> Died:
         self._log.seek(max(self._log.seek(0, os.SEEK_END) - (1 << 18), 0))
-        lines = self._log.read().decode(errors="replace").strip().splitlines()
-        fatal = [line.split("] ", 1)[-1] for line in lines if line.startswith("F") and "] " in line]
-        plain = [
-            line
-            for line in lines
-            if line[:2] not in ("I0", "W0", "E0", "  ") and "absl::" not in line
-        ]
-        return "".join(f": {line.strip()[:300]}" for line in (fatal[:1] or plain[-1:]))
+        output = self._log.read().decode(errors="replace")
+        # What a pass prints says nothing of its end. A traceback that the worker printed does.
+        raised = re.findall(r"^grapple's worker raised (.*)", output, re.MULTILINE)
+        how = f"raised {raised[-1][:300]}" if raised else ending(status, output)
+        return Died(how, stage, dumped_frames(output))
 
     def _stop(self) -> None:
         process, self._process = self._process, None
         if process is not None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+            process.communicate()
             self._channel.close()
             self._log.close()
 
@@ -173,31 +176,42 @@ def announce(stage: str, report: Any = None, patience: float = 1) -> None:
 
 def serve(descriptor: int) -> NoReturn:
     global _parent
-    _parent, supervisor = Connection(descriptor), os.getppid()
+    _end_with_supervisor(descriptor)
+    _parent = Connection(descriptor)
     os.set_inheritable(descriptor, False)
-    warm_up, memory_bytes = _parent.recv()
-    _answer(_parent, lambda: warm_up() and None)
-    gc.freeze()  # Collections would walk all that is loaded, and so copy it into each child.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    load, memory_bytes = _parent.recv()
+    _answer(_parent, lambda: load() and None)
+    gc.freeze()  # Collections would walk all that is loaded, and so copy it into each child.
+    if _has_threads():
+        _work(_parent, memory_bytes)
     while True:
         child = os.fork()
         if not child:
             _work(_parent, memory_bytes)
-        while not (ended := os.waitpid(child, os.WNOHANG))[0]:
-            if os.getppid() != supervisor:  # It was killed, and a target may be hanging.
-                os.killpg(0, signal.SIGKILL)
-            time.sleep(0.02)
-        code = os.waitstatus_to_exitcode(ended[1])
-        how = (
-            f"was killed by {signal.Signals(-code).name}"
-            if code < 0
-            else f"exited with status {code}"
-        )
-        _parent.send(("died", how))
+        _parent.send(("died", os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
+
+
+def _end_with_supervisor(descriptor: int) -> None:
+    """A process of its own watches, as the worker may be hanging in an import or in native code."""
+    if not os.fork():
+        os.close(descriptor)
+        os.read(0, 1)
+        os.killpg(0, signal.SIGKILL)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+
+def _has_threads() -> bool:
+    """Those of a library that is ready for a fork, as OpenBLAS is, end at the first one."""
+    if not (child := os.fork()):
+        os._exit(0)
+    os.waitpid(child, 0)
+    return len(list(Path("/proc/self/task").glob("*"))) != 1
 
 
 def _work(parent: Connection, memory_bytes: int | None) -> NoReturn:
     try:
+        faulthandler.enable(all_threads=False)
         usage = Path("/proc/self/statm")
         if memory_bytes and usage.exists():  # On top of what is loaded already.
             limit = int(usage.read_text().split()[5]) * resource.getpagesize() + memory_bytes
@@ -209,8 +223,10 @@ def _work(parent: Connection, memory_bytes: int | None) -> NoReturn:
             _answer(parent, function, *arguments)
     except SystemExit as error:
         os._exit(error.code if isinstance(error.code, int) else 1)
-    except BaseException:
-        traceback.print_exc()
+    except BaseException as error:
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        place = f"{Path(last.filename).name}:{last.lineno}"
+        os.write(2, f"\ngrapple's worker raised {error!r} at {place}\n".encode(errors="replace"))
         os._exit(1)
 
 

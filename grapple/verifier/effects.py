@@ -5,9 +5,8 @@ which ops happened to run. So a dropped edge shows even when the values come out
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -159,45 +158,74 @@ class Trace:
             self.accesses[scope.root, resource.name].append(access)
         return bit
 
-    def conflicts(self) -> dict[tuple[str, str, str], tuple[Access, Access, bool]]:
-        """Each pair of nodes that use one resource in one run, where at least one writes: in the
-        order in which they ran, and whether the graph forces that order."""
-        found: dict[tuple[str, str, str], tuple[Access, Access, bool]] = {}
+    def _unordered(self) -> Iterator[tuple[str, Access, int]]:
+        """Each access, with the bits of the earlier ones in its run that it races with."""
         for (_, resource), accesses in self.accesses.items():
-            for a, b in combinations(accesses, 2) if any(x.writes for x in accesses) else ():
-                if (a.writes or b.writes) and a.node != b.node:
-                    key, forced = (
-                        (resource, min(a.node, b.node), max(a.node, b.node)),
-                        bool(b.after & a.bit),
-                    )
-                    if key not in found or (found[key][2] and not forced):
-                        found[key] = a, b, forced
+            every = writing = 0
+            own: dict[str, int] = defaultdict(int)
+            for access in accesses:
+                conflicting = (every if access.writes else writing) & ~own[access.node]
+                if racing := conflicting & ~access.after:
+                    yield resource, access, racing
+                every, own[access.node] = every | access.bit, own[access.node] | access.bit
+                writing |= access.bit * access.writes
+
+    def count_races(self) -> int:
+        return sum(racing.bit_count() for *_, racing in self._unordered())
+
+    def races(self) -> dict[tuple[str, frozenset[str]], tuple[Access, Access]]:
+        """By resource and nodes: the pairs that nothing orders, of which at least one writes."""
+        by_bit = {a.bit: a for accesses in self.accesses.values() for a in accesses}
+        found = {}
+        for resource, access, racing in self._unordered():
+            while racing:
+                earlier, racing = by_bit[racing & -racing], racing & (racing - 1)
+                found[resource, frozenset((earlier.node, access.node))] = earlier, access
         return found
 
-    @property
-    def has_race(self) -> bool:
-        return not all(forced for _, _, forced in self.conflicts().values())
+    def firsts(self) -> dict[tuple[str, str, str], Access]:
+        """By resource, node and op: the first access, in the order in which they ran."""
+        found: dict[tuple[str, str, str], Access] = {}
+        for (_, resource), accesses in self.accesses.items():
+            for access in accesses:
+                found.setdefault((resource, access.node, access.op), access)
+        return found
 
 
-def lost_order(before: Trace, after: Trace) -> str:
-    """Says which order the original forced and the rewrite doesn't, if there is one."""
-    old, new = before.conflicts(), after.conflicts()
+def lost_order(before: Trace, after: Trace) -> tuple[str, str, str] | None:
+    """An order that the original forced and the rewrite doesn't: in words, and its two nodes."""
+    if list(before.accesses.values()) == list(after.accesses.values()):
+        return None
+    old, old_races, new_races = before.firsts(), before.races(), after.races()
     # For nodes that were renamed, the number of races on each resource tells.
-    spare = Counter(key[0] for key, (_, _, forced) in old.items() if not forced and key not in new)
-    for key, (a, b, forced) in new.items():
-        if key in old and {(x.node, x.op) for x in (a, b)} == {
-            (x.node, x.op) for x in old[key][:2]
-        }:
-            first, second, was_forced = old[key]
-            if was_forced and not forced:
-                return f"{second} of {key[0]!r} no longer waits for {first}"
-            if was_forced and first.node != a.node:
-                return f"{second} of {key[0]!r} now comes before {first}, and not after it"
-        elif not forced:
-            spare[key[0]] -= 1
-            if spare[key[0]] < 0:
-                return f"nothing orders {a} and {b} of {key[0]!r} any more"
-    return ""
+    spare = Counter(resource for resource, _ in old_races.keys() - new_races.keys())
+    for (resource, nodes), pair in new_races.items():
+        known = [old[key] for x in pair if (key := (resource, x.node, x.op)) in old]
+        if (resource, nodes) in old_races:
+            continue
+        if len(known) == 2:
+            a, b = sorted(known, key=lambda access: access.bit)
+            return f"{b} of {resource!r} no longer waits for {a}", a.node, b.node
+        spare[resource] -= 1
+        if spare[resource] < 0:
+            a, b = pair
+            return f"nothing orders {a} and {b} of {resource!r} any more", a.node, b.node
+    return _reversed_order(old, [key for key in after.firsts() if key in old], old_races)
+
+
+def _reversed_order(
+    old: dict[tuple[str, str, str], Access], new: list[tuple[str, str, str]], races: Container[Any]
+) -> tuple[str, str, str] | None:
+    later: dict[str, int] = defaultdict(int)  # by resource, the bits that the accesses had
+    writing = sum(access.bit for access in {a.bit: a for a in old.values() if a.writes}.values())
+    for key in reversed(new):
+        resource, b = key[0], old[key]
+        overtaken = later[resource] & b.after & (-1 if b.writes else writing)
+        for a in (a for a in old.values() if a.bit & overtaken) if overtaken else ():
+            if (resource, frozenset((a.node, b.node))) not in races:
+                return f"{b} of {resource!r} now comes before {a}, and not after it", a.node, b.node
+        later[resource] |= b.bit
+    return None
 
 
 def lost_assertion(before: Trace, after: Trace) -> str:

@@ -139,7 +139,7 @@ class Reruns:
     def alternatives(self) -> list[Outcome | None]:
         if self._alternatives is None:
             subject, self._alternatives = self._subject, []
-            if self._trace is not None and self._trace.has_race:
+            if self._trace is not None and self._trace.count_races():
                 self._alternatives.append(
                     subject.attempt(self._feed, self._steps, writes_first=True)
                 )

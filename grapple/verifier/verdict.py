@@ -47,6 +47,8 @@ class Verdict:
     blamed_pass: str = ""
     blamed_rule: str = ""
     blamed_node: str = ""
+    crashed_at: str = ""  # the file and function, and a digest of the lines that led there
+    lost_edge: tuple[str, ...] = ()  # two effects, of which the second waited for the first
 
     @property
     def ok(self) -> bool:
@@ -76,6 +78,8 @@ class Verdict:
             rows.append(("worst element", f"{values} (allowance {element.allowance:.3g})"))
         if self.diverges_at:
             rows.append(("first diverges at", f"node {self.diverges_at!r}"))
+        if self.crashed_at:
+            rows.append(("crashed at", self.crashed_at))
         if self.blamed_pass:
             rule = f", rule {self.blamed_rule!r}" if self.blamed_rule else ""
             node = f", on node {self.blamed_node!r}" if self.blamed_node else ""
@@ -109,6 +113,7 @@ class Verdict:
             "element": element,
             "diverges_at": self.diverges_at or None,
             "blame": blame if self.blamed_pass else None,
+            "crashed_at": self.crashed_at or None,
             "trial": self.trial or None,
             "feed": {name: format_attr(value) for name, value in self.feed.items()},
         }

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from grapple import ops
-from grapple.engines.protocol import ENGINES, unknown_engine
+from grapple.engines.protocol import check_engine
 from grapple.errors import (
     AssertionFailedError,
     GrappleError,
@@ -55,8 +55,7 @@ def verify(
     for option, value in ("seed", seed), ("extra_feeds", extra_feeds or 0):
         if not isinstance(value, int) or value < 0:
             raise GrappleError(f"{option} must be a whole number from 0, not {value!r}")
-    if engine not in ENGINES:
-        raise unknown_engine(engine)
+    check_engine(engine)
     if not isinstance(before, GrapplerItem):
         raise GrappleError(f"the original must be an item, not {type(before).__name__}")
     if not isinstance(after, GrapplerItem):
@@ -67,15 +66,16 @@ def verify(
         if pairing and (seeded := pairing.original()) is not before:
             original = Subject(seeded, engine, cleanup)
         check = _Check(original, tolerate, extra_feeds, seed, explain)
-        if _is_unchanged(before, after):
+        if is_same(before, after):
             return check.run(original)
         if loss := _lost_parts(before, after, original):
-            return Verdict("error", loss, tolerate)
+            return check.if_original_runs(Verdict("error", loss, tolerate))
         after = replace(after, fetch=before.fetch, feed=before.feed)
         try:
             rewritten = Subject(after, engine, cleanup)
         except GrappleError as error:
-            return Verdict("error", f"the new graph is invalid: {error}", tolerate)
+            invalid = Verdict("error", f"the new graph is invalid: {error}", tolerate)
+            return check.if_original_runs(invalid)
         verdicts = []
         for candidate in pairing.candidates(after, rewritten.graph) if pairing else [after]:
             verdicts.append(
@@ -89,13 +89,23 @@ def verify(
         return verdicts[0]
 
 
-def _is_unchanged(before: GrapplerItem, after: GrapplerItem) -> bool:
+def if_original_runs(item: GrapplerItem, engine: str, fault: Verdict) -> Verdict:
+    """Nobody is at fault for what they do to a graph that doesn't run."""
+    with ExitStack() as cleanup:
+        check = _Check(Subject(item, engine, cleanup), fault.tolerate, 0, 0, False)
+        return check.if_original_runs(fault)
+
+
+def is_same(before: GrapplerItem, after: GrapplerItem) -> bool:
     return (
         before.graph == after.graph
         and (before.fetch, before.init_ops) == (after.fetch, after.init_ops)
         and before.queue_runners == after.queue_runners
         and before.variables.keys() == after.variables.keys()
-        and all(value is after.variables[name] for name, value in before.variables.items())
+        and all(
+            value is after.variables[name] or same_bits(value, after.variables[name])
+            for name, value in before.variables.items()
+        )
     )
 
 
@@ -131,13 +141,33 @@ class _Check:
     def _verdict(self, kind: str, message: str, trial: Trial, **details: Any) -> Verdict:
         return Verdict(kind, message, self._tolerate, trial=trial.label, feed=trial.feed, **details)
 
+    def if_original_runs(self, fault: Verdict) -> Verdict:
+        try:
+            self._original.run(self._feed, 1, traced=False)
+        except GrappleError as error:
+            message = f"the original fails: {error}; so it is no fault that {fault.message}"
+            return self._verdict("inconclusive", message, Trial(OWN, self._feed))
+        return fault
+
     def run(self, rewritten: Subject) -> Verdict:
+        verdict = self._search(rewritten)
+        item, nodes = self._original.item, self._original.graph.nodes
+        fed = set(map(parse_ref, item.feed))
+        echoed = [name for name in item.fetch if name[:1] != "^" and parse_ref(name) in fed]
+        # An input that is fetched beside real outputs hides no computation.
+        hiding = [name for name in echoed if nodes[parse_ref(name).node].inputs]
+        if verdict.ok and (hiding or len(echoed) == len(item.fetch)):
+            message = f"the fetch {(hiding or echoed)[0]!r} is fed, so nothing computes it"
+            return replace(verdict, kind="inconclusive", message=f"{message}; drop that feed")
+        return verdict
+
+    def _search(self, rewritten: Subject) -> Verdict:
         original, own = self._original, Trial(OWN, self._feed)
         self._traces = None
         if not original.item.fetch:
             return self._verdict("inconclusive", "the item fetches nothing", own)
         first, saw_something = self._trial(own, rewritten)
-        if first.is_fault or (first.kind == "inconclusive" and saw_something is None):
+        if _is_final(first) or (first.kind == "inconclusive" and saw_something is None):
             return first
         if rewritten is original and saw_something:
             return replace(first, message="the graph is unchanged")
@@ -145,7 +175,9 @@ class _Check:
         for trial in islice(extra_trials(original.graph, own.feed, self._seed), self._extra_feeds):
             verdict, informative = self._trial(trial, rewritten)
             if verdict.is_fault and self._misshapen(trial) <= self._misshapen(own):
-                return verdict
+                if _is_final(verdict):
+                    return verdict
+                first = first if first.is_fault else verdict
             if verdict.ok:
                 verdicts.append(verdict)
                 saw_something = saw_something or informative
@@ -209,7 +241,7 @@ class _Check:
         if informative and not self._traces:
             self._traces = old_trace, new_trace
         if old_trace and new_trace and (lost := lost_order(old_trace, new_trace)):
-            return self._verdict("effect", lost, trial), informative
+            return self._verdict("effect", lost[0], trial, lost_edge=lost[1:]), informative
         verdict = self._compare(before, after, reruns, trial)
         if verdict.is_fault and verdict.kind != "rounding":
             verdict = _as_effect(verdict, *((old_trace, new_trace) if traced else stand_ins))
@@ -286,6 +318,11 @@ class _Check:
             if label not in before and label.part and label.part != "value":
                 return "effect", f"{label} is now written, and wasn't before"
         return None
+
+
+def _is_final(verdict: Verdict) -> bool:
+    """A NaN may be only one sign of a wrong value, which is then the better report."""
+    return verdict.is_fault and verdict.kind != "nonfinite"
 
 
 def _as_effect(verdict: Verdict, before: Trace | None, after: Trace | None) -> Verdict:

@@ -1,6 +1,7 @@
 """Rules that bring the constants of a sum, a product or a concatenation together."""
 
 from cmath import isfinite
+from collections import Counter
 from collections.abc import Callable
 from functools import reduce
 from itertools import groupby
@@ -135,8 +136,9 @@ def _concatenated(root: Value, parts: list[Any]) -> Expr:
 def _flatten(root: Value) -> Expr | None:
     parts, axis = _parts_and_axis(root) or ([], 0)
     flat: list[Value] = []
+    uses = Counter(part.ref for part in parts)  # Each use of a part would copy all its inputs.
     for part in parts:
-        inner = None if part.is_shared else _parts_and_axis(part)
+        inner = None if part.is_shared or uses[part.ref] > 1 else _parts_and_axis(part)
         flat += inner[0] if inner and inner[1] == axis else [part]
     return _concatenated(root, flat) if len(flat) > len(parts) else None
 

@@ -125,8 +125,24 @@ class Value(Tensor):
         return all(theirs == 1 or mine not in (None, 1) for mine, theirs in pairs)
 
 
+def _as_stored(literal: Any, dtype: DType) -> Any:
+    """What a constant of this dtype that was made from the literal holds: 0.1 is rounded.
+
+    A number that the dtype has no room for stays, so 1e-10 is never taken for a float16 zero.
+    """
+    is_whole = type(literal) is int and abs(literal) <= 256  # Every float type holds these.
+    if is_whole or not dtypes.is_inexact(dtype) or (np.iscomplexobj(literal) and dtype.kind != "c"):
+        return literal
+    with np.errstate(all="ignore"):
+        stored = np.asarray(literal).astype(dtype)
+    is_lost = np.any(((stored == 0) | np.isinf(stored)) & (stored.astype(complex) != literal))
+    return literal if is_lost else stored.tolist()
+
+
 def _all_equal(array: Array, number: complex) -> bool:
-    if not array.size or array.dtype == dtypes.string or array.item(0) != number:
+    if not array.size or array.dtype == dtypes.string:
+        return False
+    if array.item(0) != number and array.item(0) != _as_stored(number, array.dtype):
         return False
     return tensors.is_uniform(array) or bool(np.all(array == array.flat[0]))
 
@@ -198,7 +214,9 @@ class Matcher:
 
     def _match_literal(self, literal: Any, value: Value, bound: Bindings) -> list[Bindings]:
         if value.value is None or not (
-            np.array_equal(value.value, literal) if np.ndim(literal) else value.is_all(literal)
+            np.array_equal(value.value, _as_stored(literal, value.value.dtype))
+            if np.ndim(literal)
+            else value.is_all(literal)
         ):
             return self._miss(value, "is not the constant {}", literal)
         reader = value.reader

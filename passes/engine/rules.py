@@ -55,7 +55,7 @@ class Rule(GraphPass):
             operand = operand.expr if isinstance(operand, Output) else operand
             if isinstance(operand, Expr):
                 wanted.append(frozenset(op_names(operand)))
-            elif isinstance(operand, int):
+            elif isinstance(operand, int) and abs(operand) <= 256:  # A larger one may be rounded.
                 wanted.append(frozenset([operand]))
             elif not isinstance(operand, Var) or operand.constant:
                 wanted.append(frozenset(["Const"]))

@@ -39,6 +39,7 @@ def logs_items(item):
     with open(os.environ["ITEM_LOG"], "a") as log:
         print(item.id, file=log)
     time.sleep(0.02)
+    item.graph.node.add(name="spare", op="NoOp")
     return item
 
 

@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import pytest
 
 import grapple
-from grapple.fuzzing.folder import read_summary
+from grapple.fuzzing.summary import read_summary
 from tests.fuzzing.commands import BAD, SMALL, command, done_indices, fuzz, wait_until
 
 TOOL = f"exec:{shlex.join([sys.executable, str(BAD)])} {{in}} {{out}}"

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import grapple
 from grapple.expr import const, item, op, placeholder
 from grapple.passes import default_pipeline
 from grapple.passes.constfold import RULES
@@ -185,3 +186,11 @@ def test_a_known_shape_stays_in_its_branch():
     off, on = op.Switch(x, placeholder("taken", value=False))
     merged = op.Merge([op.Size(on), op.Rank(off)])[0]
     checks.assert_fires(BY_NAME["known-size"], merged)
+
+
+def test_a_concat_of_repeats_is_not_flattened():
+    doubled = placeholder("x", [1])
+    for _ in range(12):
+        doubled = op.ConcatV2([doubled, doubled], 0)
+    after = grapple.optimize(item(doubled))
+    assert max(len(node.input) for node in after.graph.node) == 3

@@ -1,5 +1,6 @@
 """What the engine does for every rule, so that no rule has to."""
 
+import numpy as np
 import pytest
 
 from grapple import GrappleError
@@ -110,3 +111,20 @@ def test_fast_math_rules_run_only_on_request():
 def test_a_pattern_must_apply_an_op():
     with pytest.raises(GrappleError, match="must apply an op"):
         rule("r", a, a)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64", "complex64"])
+@pytest.mark.parametrize("literal", [0.1, [0.1, 0.7], 2049])
+def test_a_literal_matches_the_constant_that_is_made_from_it(literal, dtype):
+    (v,) = variables("v")
+    swap = rule("swap", v * literal, v + literal)
+    a = placeholder("a", [2], dtype)
+    assert "fires" in swap.explain(item(a * literal), "Mul")
+    assert "doesn't" in swap.explain(item(a * (np.array(literal) * 1.02).tolist()), "Mul")
+    assert swap(item(a * literal)) != item(a * literal)
+
+
+def test_a_tiny_literal_is_no_zero():
+    (v,) = variables("v")
+    subject = item(placeholder("a", [2], "float16") + 0.0)
+    assert "doesn't" in rule("r", v + 1e-10, v).explain(subject, "AddV2")

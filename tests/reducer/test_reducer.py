@@ -10,7 +10,8 @@ import pytest
 import grapple
 from grapple.expr import item, op, placeholder
 from grapple.fuzzing.findings import reduce_item
-from grapple.targets.checking import Bench, Method
+from grapple.targets.checking import Runner
+from grapple.targets.running import check_of
 from grapple.testing import op_counts
 from grapple.yielders import RandomGraphYielder
 from tests.fuzzing.bad_passes import wrong
@@ -21,7 +22,7 @@ x = placeholder("x", [6, 5])
 
 
 def reduced(target, subject):
-    verdict, finding = reduce_item(Bench(None), Method((target,)), subject, seconds=600)
+    verdict, finding = reduce_item(Runner(check_of(target)), subject, seconds=600)
     assert grapple.verify(finding.before, finding.after).kind == verdict.kind
     return finding
 

@@ -11,8 +11,10 @@ from hypothesis.vendor.pretty import pretty
 import grapple
 from grapple.expr import assemble, const, function, item, op, placeholder, tensor
 from grapple.model import dtypes
+from grapple.reports import reproducers
 from grapple.reports.code import item_expression
-from grapple.reports.reproducers import regression_test, tensorflow_script
+from grapple.reports.reproducers import regression_test
+from grapple.targets.protocol import Script
 from grapple.verifier.verdict import Verdict
 from grapple.yielders.workloads.trivial import TrivialTestGraphInputYielder
 
@@ -104,14 +106,17 @@ def test_hypothesis_prints_the_expression():
 
 def test_a_regression_test_passes_its_arguments_on_unharmed(tmp_path, monkeypatch):
     calls = []
-    recorder = SimpleNamespace(assert_preserves=lambda *args, **named: calls.append((args, named)))
+    recorder = SimpleNamespace(
+        find_target=lambda name, test, root: (name, root),
+        assert_preserves=lambda *args, **named: calls.append((args, named)),
+    )
     monkeypatch.setitem(vars(grapple), "testing", recorder)
     options = {"engine": "tensorflow", "tolerate": "exact", "environment": {HOSTILE: HOSTILE}}
     grapple.save(staged(), tmp_path / "before.pbtxt")
-    source = regression_test(HOSTILE, Verdict("value", HOSTILE + "\udcff"), **options)
+    source = regression_test(HOSTILE, HOSTILE, Verdict("value", HOSTILE + "\udcff"), **options)
     (tmp_path / "test_it.py").write_text(source, encoding="utf-8")
     runpy.run_path(str(tmp_path / "test_it.py"))["test_the_pass_preserves_the_graph"]()
-    assert calls == [((HOSTILE, staged()), options)]
+    assert calls == [(((HOSTILE, HOSTILE), staged()), options)]
 
 
 def test_a_regression_test_fails_until_the_pass_is_fixed(tmp_path):
@@ -126,12 +131,19 @@ def test_a_regression_test_fails_until_the_pass_is_fixed(tmp_path):
             "    return item\n"
         )
         options = {"engine": "reference", "tolerate": "rounding", "environment": {}}
-        (tmp_path / "test_it.py").write_text(regression_test(f"{source}:rewrite", VALUE, **options))
+        (tmp_path / "test_it.py").write_text(
+            regression_test(f"{source}:rewrite", ".", VALUE, **options)
+        )
         runpy.run_path(str(tmp_path / "test_it.py"))["test_the_pass_preserves_the_graph"]()
 
     with pytest.raises(AssertionError, match="value"):
         run("Abs")
     run("Neg")
+
+
+def tensorflow_script(subject, verdict, optimizers, environment):
+    kind = Script("tensorflow_script", {"optimizers": optimizers})
+    return reproducers.script(kind, subject, verdict, environment)
 
 
 def script(*arguments):
@@ -175,7 +187,7 @@ def test_a_script_fails_on_a_lost_update_a_broken_graph_and_an_error(tf, capsys)
 
     for optimize, sign in [
         (drop_controls, "variable v: DIFFERS"),
-        (lambda graph: type(graph)(node=graph.node[1:]), "the read no longer waits"),
+        (lambda graph: type(graph)(node=graph.node[1:]), "after Grappler fails"),
         (lambda graph: 1 / 0, "Grappler fails: ZeroDivisionError"),
     ]:
         made["optimize"] = optimize
@@ -199,3 +211,26 @@ def test_a_script_holds_hostile_text_and_exact_feeds(tf):
     assert item(feed=made["FEEDS"]) == item(feed={f"{k}:0": v for k, v in feed.items()})
     tree = ast.parse(tensorflow_script(odd, verdict, [], {HOSTILE: HOSTILE}).encode())
     assert not any(isinstance(node, ast.Raise) for node in ast.walk(tree))
+
+
+def test_a_script_shows_a_lost_order_although_the_values_agree(tf):
+    variable = op.VarHandleOp(dtype="float32", shape=[], name="v")
+    write = op.AssignAddVariableOp(variable, 0.0, name="write")
+    read = op.ReadVariableOp(variable, dtype="float32", name="read").after(write)
+    before = item(read, write, init=[op.AssignVariableOp(variable, 1.0)])
+    after = before.copy()
+    del next(node for node in after.graph.node if node.name == "read").input[1]
+    made = script(before, grapple.verify(before, after), [])
+    for graph, status in (before.graph, 0), (after.graph, 1):
+        made["optimize"] = lambda original, g=graph: type(original).FromString(
+            g.SerializeToString()
+        )
+        assert made["main"]() == status
+
+
+def test_a_script_shows_a_subtle_fault(tf):
+    x = placeholder("x", [4])
+    before, after = item(x * 2), item(x * 2.00004)
+    made = script(before, grapple.verify(before, after), [])
+    made["optimize"] = lambda original: type(original).FromString(after.graph.SerializeToString())
+    assert made["main"]() == 1

@@ -5,12 +5,37 @@ from contextlib import closing
 
 import pytest
 
-from grapple.targets.worker import Died, Sandbox
+import grapple
+from grapple.expr import item, placeholder
+from grapple.targets.worker import Died, Worker
 
 
 def test_earlier_output_does_not_garble_the_last_words():
-    with closing(Sandbox(os.getpid)) as sandbox:
-        sandbox.call(os.write, 2, b"chatter\n", seconds=60)
+    with closing(Worker(os.getpid)) as worker:
+        worker.call(os.write, 2, b"chatter\n", seconds=60)
         dying = "import os; os.write(2, b'F0000 file.cc:1] Check failed\\ntrace'); os.abort()"
         with pytest.raises(Died, match=r"SIGABRT: Check failed$"):
-            sandbox.call(exec, dying, {}, seconds=60)
+            worker.call(exec, dying, {}, seconds=60)
+
+
+@pytest.mark.parametrize("end", ["os.abort()", "os.kill(os.getpid(), 11)", "os._exit(3)"])
+def test_an_unrelated_line_explains_no_death(end):
+    with closing(Worker(os.getpid)) as worker, pytest.raises(Died) as death:
+        worker.call(exec, f"import os; os.write(2, b'loading weights\\n'); {end}", {}, seconds=60)
+    assert "weights" not in str(death.value)
+
+
+def test_threads_that_the_import_started_still_work(tmp_path):
+    (tmp_path / "t.py").write_text(
+        "import os\n"
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "pool = ThreadPoolExecutor(1)\n"
+        "pool.submit(int).result()\n"
+        "def p(item):\n"
+        "    pool.submit(int).result()\n"
+        "    return os.abort() if item.id == 'fatal' else item\n"
+    )
+    x, name = placeholder("x", [2]), f"{tmp_path / 't.py'}:p"
+    found = [grapple.check(name, item(-x, id=id), timeout=20).verdict for id in ("a", "fatal", "b")]
+    assert [verdict.kind for verdict in found] == ["identical", "crash", "identical"]
+    assert "SIGABRT" in found[1].message and found[1].crashed_at.startswith("t.py:p:")

@@ -294,3 +294,15 @@ def test_a_random_op_that_is_split_in_two_or_given_another_seed():
 
 def test_seeding_an_unseeded_op_is_a_fault():
     assert verify(item(-draw("a")), item(-draw("a", 1))).is_fault
+
+
+def test_a_chain_of_writes_is_checked_without_listing_its_pairs():
+    variable = op.VarHandleOp(dtype="float32", shape=[], name="chained")
+    last = op.AssignVariableOp(variable, placeholder("x"), name="w0")
+    for number in range(1, 1500):
+        last = op.AssignAddVariableOp(variable, 1.0, name=f"w{number}").after(last)
+    before = item(op.ReadVariableOp(variable, dtype="float32", name="y").after(last))
+    after = before.copy()
+    inputs = {node.name: node.input for node in after.graph.node}
+    inputs["w700"][2], inputs["w701"][2], inputs["w702"][2] = "^w701", "^w699", "^w700"
+    assert verify(before, after).lost_edge == ("w700", "w701")

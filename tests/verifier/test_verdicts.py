@@ -177,3 +177,13 @@ def test_a_stored_value_for_a_node_of_an_unknown_op():
     after = before.copy()
     after.graph.node.add(name="spare", op="NoOp")
     assert not verify(before, after).is_fault
+
+
+@pytest.mark.parametrize("beside", [[], ["z"]])
+def test_a_fetch_that_is_fed_checks_nothing(beside):
+    x = placeholder("x", [2])
+    before, after = (item(f(x, name="y"), op.Sin(x, name="z")) for f in (op.Neg, op.Abs))
+    before.fetch = after.fetch = ["y", *beside]
+    before.feed["y"] = np.ones(2, np.float32)
+    verdict = verify(before, after)
+    assert verdict.kind == "inconclusive" and "'y' is fed" in verdict.message

@@ -142,3 +142,8 @@ def test_every_motif_copes_with_an_odd_dtype(dtype):
     items = RandomGraphYielder(dtypes=[dtype, "bool", "int32"], num_ops=12)
     for index in range(3 * len(items.kinds)):
         grapple.validate(items[index])
+
+
+def test_a_model_with_a_type_attr_named_like_an_axis_can_be_mutated():
+    model = item(op.GatherV2(placeholder("x", [3]), [0], 0))
+    assert all(RandomGraphYielder(model=model)[i].graph != model.graph for i in range(20))

@@ -110,7 +110,7 @@ def changed_attrs(p: Picker, attrs: Attrs) -> Attrs | None:
         key
         for key, value in attrs.items()
         if type(value) in (bool, float)
-        or key.endswith(("axis", "_mask"))
+        or (type(value) is int and key.endswith(("axis", "_mask")))
         or (type(value) is str and value in _OPPOSITES and key != "data_format")
         if key not in _LEFT_ALONE
     ]

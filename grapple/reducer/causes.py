@@ -9,7 +9,8 @@ from grapple.model.nodes import parse_ref
 from grapple.model.order import SWITCHES
 from grapple.ops import Trait
 from grapple.protos import GraphDef
-from grapple.verifier.verdict import Verdict
+from grapple.targets.passes import without_folders
+from grapple.verifier.verdict import KINDS, Verdict
 
 # One rewrite usually serves a whole family of ops, and goes wrong for all of it.
 _FAMILIES = {
@@ -31,26 +32,35 @@ _FAMILIES = {
     "reverse": "Reverse ReverseV2",
 }
 _FAMILY = {name: family for family, names in _FAMILIES.items() for name in names.split()}
-_TIDYING = ("pruning", "common_subgraph_elimination", "dependency", "memory")
 SCAFFOLDING = frozenset({"Const", "Placeholder", "Identity", "EnsureShape", "NoOp"})
 
 
 class Cause(NamedTuple):
+    """As text, for example, `value in grappler:arithmetic | LogicalNot compare`."""
+
+    kind: str  # of the verdict; a line of `--known` may leave it out, and then means any
     culprit: str  # the pass, and the rule if there is one
     marks: frozenset[str]
 
     def __str__(self) -> str:
-        return f"{self.culprit} | {' '.join(sorted(self.marks))}".rstrip("| ")
+        kind = f"{self.kind} in " if self.kind else ""
+        return f"{kind}{self.culprit} | {' '.join(sorted(self.marks))}".rstrip("| ")
 
     @classmethod
     def parse(cls, text: str) -> "Cause":
-        culprit, _, marks = text.rpartition(" | ") if " | " in text else (text, "", "")
-        return cls(culprit.strip(), frozenset(marks.split()))
+        kind, _, rest = text.partition(" in ")
+        kind, rest = (kind, rest) if kind in KINDS else ("", text)
+        culprit, _, marks = rest.rpartition(" | ") if " | " in rest else (rest, "", "")
+        return cls(kind, without_folders(culprit.strip()), frozenset(marks.split()))
 
     def covers(self, other: "Cause") -> bool:
-        """A finding that needs all that another does, and more, shows that fault in disguise."""
-        smaller, larger = sorted([self.marks, other.marks], key=len)
-        return self.culprit == other.culprit and (smaller <= larger if smaller else not larger)
+        """A finding that needs all that this one does, and more, shows this fault in disguise."""
+        alike = self.culprit == other.culprit and self.kind in ("", other.kind)
+        return alike and (self.marks <= other.marks if self.marks else not other.marks)
+
+
+def crash_marks(verdict: Verdict) -> frozenset[str]:
+    return frozenset(filter(None, [gist(verdict), verdict.crashed_at]))
 
 
 def gist(verdict: Verdict) -> str:
@@ -104,14 +114,6 @@ def _family(op: str, crowd: int) -> str:
     )
 
 
-def _culprit(verdict: Verdict) -> str:
-    """Where it takes several of Grappler's passes, the last that does more than tidy up."""
-    if not verdict.blamed_pass.startswith("grappler:"):
-        return verdict.blamed_pass
-    passes = verdict.blamed_pass.removeprefix("grappler:").split(",")
-    return f"grappler:{([name for name in passes if name not in _TIDYING] or passes)[-1]}"
-
-
 def _circumstance(item: GrapplerItem, verdict: Verdict) -> str:
     """What the reducer couldn't do without, if that explains a fault whatever the ops are."""
     nodes = item.graph.node
@@ -125,13 +127,19 @@ def _circumstance(item: GrapplerItem, verdict: Verdict) -> str:
     return ""
 
 
-def cause_of(before: GrapplerItem, after: GrapplerItem | None, verdict: Verdict) -> Cause:
+def cause_of(
+    culprit: str, before: GrapplerItem, after: GrapplerItem | None, verdict: Verdict
+) -> Cause:
+    return Cause(verdict.kind, culprit, _marks(before, after, verdict))
+
+
+def _marks(before: GrapplerItem, after: GrapplerItem | None, verdict: Verdict) -> frozenset[str]:
     if verdict.blamed_rule:
-        return Cause(f"{verdict.blamed_pass}/{verdict.blamed_rule}", frozenset())
+        return frozenset()
     if after is None:
-        return Cause(_culprit(verdict), frozenset([gist(verdict)]))
+        return crash_marks(verdict)
     if circumstance := _circumstance(before, verdict):
-        return Cause(_culprit(verdict), frozenset([circumstance]))
+        return frozenset([circumstance])
     old, new = _outlines(before.graph), _outlines(after.graph)
     touched = {name for name, outline in old.items() if new.get(name, ("",))[0] != outline[0]}
     if all(old[name][0] in SCAFFOLDING for name in touched):
@@ -140,4 +148,4 @@ def cause_of(before: GrapplerItem, after: GrapplerItem | None, verdict: Verdict)
     if not names:  # Only an attr or a constant changed.
         op = old.get(verdict.diverges_at, ("Const",))[0]
         names = [verdict.kind if op in SCAFFOLDING else op]
-    return Cause(_culprit(verdict), frozenset(_family(name, len(names)) for name in names))
+    return frozenset(_family(name, len(names)) for name in names)

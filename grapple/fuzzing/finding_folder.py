@@ -1,0 +1,105 @@
+"""The files of one finding."""
+
+import json
+import os
+import platform
+import re
+import shutil
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import grapple
+from grapple.errors import FileError, GrappleError
+from grapple.files.writing import SCRATCH_PREFIX, serialize, write_atomically
+from grapple.fuzzing.findings import Finding
+from grapple.model.item import GrapplerItem
+
+FORMAT_VERSION = 2
+
+
+def write_finding(finding: Finding, folder: Path) -> None:
+    """The folder appears whole or not at all. It must be new, or empty."""
+    files = _files(finding, folder.resolve())
+    scratch = folder.resolve().with_name(f"{SCRATCH_PREFIX}{os.urandom(6).hex()}")
+    try:
+        if folder.is_dir():  # It may be where the user stands, so it can't be replaced.
+            for name, content in files.items():
+                write_atomically(folder / name, content)
+            return
+        scratch.mkdir(parents=True)
+        for name, content in files.items():
+            write_atomically(scratch / name, content)
+        scratch.rename(folder)
+    except OSError as error:
+        raise FileError(f"can't write {folder}: {error.strerror}") from None
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def slug(text: str) -> str:
+    """Safe in a file name and in a Python name, whatever the text."""
+    return "_".join(re.findall(r"[a-z0-9]+", text.lower()))[:48].rstrip("_")
+
+
+def _files(finding: Finding, folder: Path) -> dict[str, bytes]:
+    from grapple.reports import pages, reproducers
+
+    check, verdict, environment = finding.check, finding.verdict, finding.environment
+    files = {"before.pbtxt": _as_text(finding.before)}
+    if finding.after is not None:
+        files["after.pbtxt"] = _as_text(finding.after)
+    if finding.category == "fault":
+        files[f"test_{slug(folder.name)}.py"] = reproducers.regression_test(
+            check.target.name,
+            os.path.relpath(Path.cwd(), folder),
+            verdict,
+            engine=check.engine,
+            tolerate=check.tolerate,
+            environment=environment,
+        ).encode()
+        if script := check.target.script():
+            files["reproduce.py"] = reproducers.script(
+                script, finding.before, verdict, environment
+            ).encode()
+    facts = {
+        "format": FORMAT_VERSION,
+        "category": finding.category,
+        "cause": str(finding.cause),
+        "impact": finding.impact or None,
+        "target": check.target.name,
+        "engine": check.engine,
+        "seed": None,
+        **finding.origin,
+        "nodes": len(finding.before.graph.node),
+        "nodes_before_reduction": finding.nodes_at_first,
+        "versions": _versions(),
+        "environment": {"platform": f"{platform.system()} {platform.machine()}", **environment},
+    }
+    files["report.json"] = json.dumps(verdict.to_json() | facts, indent=2).encode() + b"\n"
+    shown = {
+        key.replace("_", " "): ", ".join(f"{k} {v}" for k, v in value.items())
+        if isinstance(value, dict)
+        else str(value)
+        for key, value in facts.items()
+        if key != "format" and value is not None
+    }
+    files["report.html"] = pages.finding_page(
+        finding.before, finding.after, verdict, shown, list(files)
+    ).encode()
+    return files
+
+
+def _versions() -> dict[str, str]:
+    found = {"grapple": grapple.__version__, "python": platform.python_version()}
+    for package in "numpy", "tensorflow", "tensorflow-cpu":
+        with suppress(PackageNotFoundError):
+            found[package] = version(package)
+    return found
+
+
+def _as_text(item: GrapplerItem) -> bytes:
+    try:
+        return serialize(item, text=True)
+    except GrappleError:  # It has fields that text can't hold. `load` goes by content.
+        return serialize(item)

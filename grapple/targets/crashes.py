@@ -1,0 +1,71 @@
+"""How a target ended, and at which place in its code."""
+
+import linecache
+import re
+import signal
+import sysconfig
+import traceback
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import grapple
+
+# What absl, the C++ runtime and the C library say as they abort a process.
+_FATAL = re.compile(
+    r"^F[\d ].*?\] (.*)|^ +what\(\): +(.*)|(Assertion `.*' failed)|^(\w+\(\): .*|double free.*)",
+    re.MULTILINE,
+)
+_DUMPED = re.compile(r'^  File "(.*)", line (\d+) in (.*)', re.MULTILINE)
+_LIBRARIES = (
+    *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
+    *(f"{Path(grapple.__file__).parents[1] / name}/" for name in ("grapple", "passes")),
+    "<",
+)
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+
+def ending(status: int, output: str) -> str:
+    """How a process ended. Of all that it printed, only a message of a fatal error counts."""
+    if status >= 0:
+        return f"exited with status {status}"
+    fatal = _FATAL.search(output) if status == -signal.SIGABRT else None
+    why = f": {fatal[fatal.lastindex or 0].strip()[:300]}" if fatal else ""
+    return f"was killed by {signal.Signals(-status).name}{why}"
+
+
+def dumped_frames(output: str) -> list[Frame]:
+    """The user's own part of the stack that `faulthandler` wrote, outermost first."""
+    dump = output.partition("Fatal Python error")[2]
+    return _own([Frame(file, int(line), name) for file, line, name in _DUMPED.findall(dump)][::-1])
+
+
+def raised_frames(error: BaseException) -> list[Frame]:
+    """The user's own part of a traceback, or all of it for a pass that is installed."""
+    stack = traceback.walk_tb(error.__traceback__)
+    frames = [Frame(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in stack]
+    return _own(frames) or frames
+
+
+def _own(frames: list[Frame]) -> list[Frame]:
+    return [frame for frame in frames if not frame.file.startswith(_LIBRARIES)]
+
+
+def place(frames: Sequence[Frame]) -> str:
+    """A word for where a crash happened and by which calls. It goes by the text of the lines, so
+    it stays the same in another checkout, and after an edit elsewhere."""
+    if not frames:
+        return ""
+    lines = []
+    for file, line, function in sorted(set(frames)):
+        *earlier, text = [text.strip() for text in linecache.getlines(file)[:line]] or [str(line)]
+        lines.append((function, text, earlier.count(text)))
+    file, _, function = frames[-1]
+    digest = zlib.crc32(repr(sorted(lines)).encode()) & 0xFFFFFF
+    return re.sub(r"\s", "_", f"{Path(file).name}:{function}:{digest:06x}")

@@ -1,0 +1,125 @@
+"""Passes in a row, as a target."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from grapple import plugins
+from grapple.errors import GrappleError
+from grapple.model.item import GrapplerItem
+from grapple.passes import BUILT_IN, Pass, Pipeline, Report, default_pipeline
+from grapple.passes.engine.rewriter import Rewrite
+from grapple.targets.command import Command
+from grapple.targets.importing import load_object
+from grapple.targets.protocol import AfterEach, Remote, Script, Target
+from grapple.verifier.verdict import Verdict
+
+OWN = ("default", "fast-math", *BUILT_IN)
+
+
+@dataclass(frozen=True)
+class Passes:
+    """Each stage is a name, a callable, or a target of another kind that gives a graph."""
+
+    stages: tuple[Any, ...]
+    root: Path  # what the names of files are relative to
+    fast_math: bool = False
+    fuel: int | None = None  # It stops after so many rewrites.
+
+    @property
+    def name(self) -> str:
+        implied = ["fast-math"] * (self.fast_math and "fast-math" not in self.stages)
+        names = (s if isinstance(s, str) else Pipeline([s]).name for s in self.stages)
+        return ",".join([*implied, *names])
+
+    @property
+    def _inner(self) -> list[Target]:
+        return [stage for stage in self.stages if isinstance(stage, Target)]
+
+    @property
+    def is_named(self) -> bool:
+        return all(isinstance(stage, str | Target) for stage in self.stages)
+
+    @property
+    def is_foreign(self) -> bool:
+        return any(stage not in OWN for stage in self.stages)
+
+    @property
+    def judge(self) -> str | None:
+        return next((inner.judge for inner in self._inner), None)
+
+    @property
+    def needs_shapes(self) -> bool:
+        return any(inner.needs_shapes for inner in self._inner)
+
+    def load(self) -> None:
+        self.programs()
+        for inner in self._inner:
+            inner.load()
+
+    def programs(self) -> list[Path]:
+        commands = [stage for stage in self._pipeline().passes if isinstance(stage, Command)]
+        return [path for command in commands for path in command.programs()]
+
+    def _pipeline(self) -> Pipeline:
+        stages = (_resolve(s, self.root) if isinstance(s, str) else s for s in self.stages)
+        return Pipeline(stages, fast_math=self.fast_math or "fast-math" in self.stages)
+
+    def build(self, item: GrapplerItem, after_each: AfterEach | None = None) -> Report:
+        return self._pipeline().run(item, self.fuel, after_each)
+
+    def blame(self, report: Report | None, fails: Callable[[Target], bool]) -> Rewrite:
+        """The rewrite that first makes the check fail."""
+        if report is None or not report.log:
+            return Rewrite(self.name, "", "")
+        good, bad = 0, len(report.log)
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            good, bad = (good, middle) if fails(replace(self, fuel=middle)) else (middle, bad)
+        return report.log[bad - 1]
+
+    def culprit(self, verdict: Verdict) -> str:
+        rule = f"/{verdict.blamed_rule}" if verdict.blamed_rule else ""
+        return without_folders(verdict.blamed_pass) + rule
+
+    def script(self) -> Script | None:
+        return None
+
+    def impact(self, item: GrapplerItem, verdict: Verdict, remote: Remote) -> str:
+        return ""
+
+
+def without_folders(name: str) -> str:
+    """A target's name as it is in every checkout."""
+    passes, marker, command = name.partition("exec:")
+    passes = re.sub(r"[^,]*/(?=[^,/]*\.py:)", "", passes, flags=re.IGNORECASE)
+    return passes + marker + re.sub(r"[^\s'\"=]*/", "", command)
+
+
+def _resolve(name: str, root: Path) -> Pass:
+    if name in ("default", "fast-math"):
+        return default_pipeline()
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    if name.startswith("exec:"):
+        return Command(name.removeprefix("exec:"), root)
+    if ":" in name:
+        found = load_object(name, root)
+    elif name in plugins.names("passes"):
+        found = plugins.load("passes", name)
+    else:
+        known = [*OWN, *plugins.names("passes"), "grappler"]
+        guess = "".join(
+            f" (did you mean {close!r}?)" for close in get_close_matches(name, known, 1)
+        )
+        raise GrappleError(
+            f"unknown pass {name!r}{guess}; choose from {', '.join(known)}, or write "
+            "module:function, file.py:function or 'exec:COMMAND {in} {out}'"
+        )
+    if not callable(found):
+        raise GrappleError(f"pass {name!r} is not callable")
+    stage: Pass = found
+    return stage

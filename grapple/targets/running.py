@@ -1,0 +1,107 @@
+"""`check` and `optimize`, with the workers that they keep from one call to the next."""
+
+import atexit
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from grapple.errors import GrappleError
+from grapple.model.item import GrapplerItem
+from grapple.targets.checking import DEFAULT_SECONDS, Check, Result, Runner
+from grapple.targets.names import Named, split, target_of
+from grapple.targets.worker import Worker
+
+_MAX_IDLE = 4
+_idle: dict[tuple[object, ...], Worker] = {}
+_idle_lock = threading.Lock()
+
+
+def check(
+    target: Named,
+    item: GrapplerItem,
+    *,
+    engine: str = "reference",
+    tolerate: str = "rounding",
+    environment: Mapping[str, str] | None = None,
+    timeout: float = DEFAULT_SECONDS,
+    memory_limit: int | None = None,
+) -> Result:
+    """Runs a target on an item and judges the result. A fault comes with the part to blame.
+
+    A target given by name runs in a worker process, unless it is built in. That has `environment`,
+    `timeout` seconds for each run and `memory_limit` megabytes.
+    """
+    how = Check(target_of(target, tolerate == "fast-math"), engine, tolerate)
+    with runner_for(how, environment, timeout, memory_limit) as runner:
+        return runner.blamed(item, runner.run(_an_item(item)))
+
+
+def optimize(
+    item: GrapplerItem, passes: Named = None, *, fast_math: bool = False, verify_each: bool = False
+) -> GrapplerItem:
+    """Runs passes, given by name or as callables. None is the default pipeline.
+
+    `verify_each` checks the graph after each pass, and raises a PassError at the first fault.
+    """
+    how = check_of(passes, fast_math=fast_math, verify_each=verify_each)
+    with runner_for(how) as runner:
+        return runner.build(_an_item(item)).item
+
+
+def check_of(
+    named: Named,
+    engine: str = "reference",
+    tolerate: str | None = None,
+    fast_math: bool = False,
+    verify_each: bool = False,
+) -> Check:
+    """Unless told otherwise, it tolerates of a fast-math pipeline what that is meant to change."""
+    stages = split(named)
+    usual = "fast-math" if fast_math or "fast-math" in stages else "rounding"
+    return Check(target_of(stages, fast_math), engine, tolerate or usual, verify_each)
+
+
+def _an_item(item: object) -> GrapplerItem:
+    if not isinstance(item, GrapplerItem):
+        raise GrappleError(f"expected an item, not {type(item).__name__}")
+    return item
+
+
+@contextmanager
+def runner_for(
+    how: Check,
+    environment: Mapping[str, str] | None = None,
+    seconds: float = DEFAULT_SECONDS,
+    memory_limit: int | None = None,
+) -> Iterator[Runner]:
+    """With a worker if the target is foreign code, given by name."""
+    target = how.target
+    if environment and not target.is_named:
+        raise GrappleError("a pass that needs an environment must be given by name")
+    if not target.is_named or not (environment or target.is_foreign):
+        yield Runner(how)
+        return
+    # What a worker has loaded, and all that it took over from this process.
+    inherited = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
+    variables = frozenset((inherited | dict(environment or {})).items())
+    key = (os.getpid(), repr(target), os.getcwd(), memory_limit, variables)
+    with _idle_lock:
+        worker = _idle.pop(key, None) or Worker(
+            how.load, environment, memory_limit and memory_limit << 20
+        )
+    try:
+        yield Runner(how, worker, seconds)
+    finally:
+        with _idle_lock:
+            retired = [_idle.pop(k) for k in list(_idle) if k == key or len(_idle) >= _MAX_IDLE]
+            _idle[key] = worker
+        for other in retired:
+            other.close()
+
+
+@atexit.register
+def _close_idle() -> None:
+    for key, worker in _idle.items():
+        if key[0] == os.getpid():
+            worker.close()

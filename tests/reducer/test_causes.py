@@ -1,0 +1,29 @@
+"""Which failures count as one."""
+
+from grapple.reducer.causes import Cause, gist
+from grapple.verifier.verdict import Verdict
+
+
+def crash(message):
+    return gist(Verdict("crash", f"pass 'grappler' failed: {message}"))
+
+
+def test_the_names_in_a_message_make_no_new_cause():
+    first = crash("Non-existent input ^Conv2D in node Const_9")
+    assert first == crash("Non-existent input ^Mul in node MatMul")
+    assert first != crash("Non-existent input Switch in node Merge")
+
+
+def test_a_cause_covers_only_its_own_kind_and_what_needs_more():
+    known = Cause.parse("value in p | Neg Sin")
+    assert Cause.parse(str(known)) == known
+    assert known.covers(Cause.parse("value in p | Cos Neg Sin"))
+    for other in "value in p | Neg", "error in p | Neg Sin", "value in q | Neg Sin":
+        assert not known.covers(Cause.parse(other))
+    assert Cause.parse("p | Neg Sin").covers(known)
+
+
+def test_a_cause_names_no_folder():
+    for name in "/a/b/t.py:p", "cse,exec:/a/bin/python '/a/b/t.py' {in} {out}":
+        assert Cause.parse(f"{name} | x") == Cause.parse(f"{name.replace('/a/', '/z/')} | x")
+    assert Cause.parse("tidy/idle-abs").culprit == "tidy/idle-abs"
