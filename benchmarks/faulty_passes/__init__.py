@@ -22,11 +22,12 @@ for _theme in (
     "dependencies",
     "control_flow",
     "crashes",
-    "held_out_arithmetic",
-    "held_out_layouts",
-    "held_out_wiring",
-    "sample_rewrites",
-    "sample_graphs",
+    "constants",
+    "functions",
+    "division",
+    "comparisons",
+    "reductions",
+    "wiring",
     "legal",
 ):
     import_module(f"{__name__}.{_theme}")

@@ -5,14 +5,28 @@ from typing import Any
 
 from benchmarks.faulty_passes.catalog import faulty
 from benchmarks.faulty_passes.editing import Editor, Match, Value, at, edit, has
-from benchmarks.faulty_passes.witnesses import FLAG, INIT, VARIABLE, X, Y, fed
+from benchmarks.faulty_passes.witnesses import (
+    FLAG,
+    INIT,
+    VARIABLE,
+    X,
+    Y,
+    counting_loop,
+    fed,
+)
 from grapple import ops
 from grapple.analysis.functions import functions_of
-from grapple.expr import Expr, const, function, item, op, placeholder
+from grapple.expr import Expr, const, function, item, op, placeholder, tensor
 from grapple.model import dtypes
 from grapple.model.attrs import Function
-from grapple.model.nodes import Node, Ref
-from grapple.model.order import NEXT_ITERATIONS, SWITCHES, reachable, topological
+from grapple.model.item import GrapplerItem
+from grapple.model.nodes import Node, Ref, encode_node
+from grapple.model.order import (
+    NEXT_ITERATIONS,
+    SWITCHES,
+    reachable,
+    topological,
+)
 from grapple.ops import Trait
 from grapple.protos import NodeDef
 
@@ -193,3 +207,152 @@ def prunes_listed_functions(g: Editor) -> None:
 
     roots = called(g.graph.node)
     _keep_functions(g, reachable(roots, lambda name: called(g.library.definition(name).node_def)))
+
+
+NEGATE = function("negate", [A], [-A])
+
+
+def _accumulating_loop() -> GrapplerItem:
+    """Doubles the variable twice."""
+
+    def enter(value: Any, is_constant: bool = True) -> Expr:
+        return op.Enter(value, frame_name="loop", is_constant=is_constant)
+
+    index = op.Merge([enter(const(0), False), tensor("next", "int32")])
+    done, going = op.Switch(index, op.LoopCond(index < enter(const(2))))
+    handle, pivot = enter(VARIABLE), op.Identity(going)
+    update = op.AssignAddVariableOp(handle, op.ReadVariableOp(handle, dtype="float32").after(pivot))
+    step = op.NextIteration((pivot + enter(const(1))).after(update), name="next")
+    return item(op.Exit(done), init=[INIT], extra=[step])
+
+
+@faulty(
+    "effect", item((-X).after(op.StatefulPartitionedCall([VARIABLE, X], f=WRITING)), init=[INIT])
+)
+@edit
+def unused_call_dropped(g: Editor) -> None:
+    """A call, If, Case or While whose results nobody reads is dropped, effects and all."""
+    for node in g.of(*CALLS, "If", "Case", "While"):
+        if node.name not in g.preserved and not g.consumers(node.name) and g.match(node):
+            g.replace(node, const(0))
+
+
+@faulty("value", item(op.Merge([op.Switch(X, FLAG)[0], op.Switch(Y, FLAG)[1]])[0]))
+@edit
+def idle_conditional(g: Editor) -> None:
+    """A conditional whose branches only forward a tensor is bypassed, though they may differ."""
+
+    def switch_behind(x: Value) -> Match | None:
+        while identity := x.made_by("Identity"):
+            x = identity[0]
+        return x.made_by("Switch")
+
+    for node in g.of("Merge"):
+        n = g.match(node)
+        if n and len(n.inputs) == 2:
+            left, right = map(switch_behind, n.inputs)
+            if left and right and left[1].ref == right[1].ref:
+                name, attrs = f"{node.name}/forwarded", {"T": node.attrs["T"]}
+                g.add(Node(name, "Identity", (left[0].ref,), attrs, (node.name,)))
+                g.redirect(Ref(node.name), Ref(name))
+
+
+@faulty("effect", _accumulating_loop())
+@edit
+def read_hoisted_from_loop(g: Editor) -> None:
+    """A read is hoisted out of a loop as its handle is invariant, past the writes it waits for."""
+    for node in g.of("ReadVariableOp"):
+        enter = g.nodes[node.inputs[0].node]
+        if enter.op == "Enter" and enter.attrs["is_constant"] and node.name not in g.fed:
+            read, entered = f"{node.name}/hoisted", f"{node.name}/entered"
+            typed = {"T": node.attrs["dtype"]}
+            g.add(Node(read, node.op, enter.inputs, node.attrs, enter.controls))
+            g.add(Node(entered, "Enter", (Ref(read),), enter.attrs | typed))
+            g.remove({node.name})
+            g.add(Node(node.name, "Identity", (Ref(entered),), typed, (*node.controls, enter.name)))
+
+
+@faulty("value", item(*(op.PartitionedCall([const(c)], f=NEGATE) for c in (1.0, 2.0))))
+@edit
+def shared_function_specialized(g: Editor) -> None:
+    """A call's constant argument is pushed into the function, though others may call it too."""
+    callers = {node.attrs["f"].name: node for node in g.of(*CALLS)}
+    for definition in g.graph.library.function:
+        call = callers.get(definition.signature.name)
+        for argument, ref in zip(definition.signature.input_arg, call.inputs if call else ()):
+            value = Value(g, ref).const
+            if value is None or not argument.type:
+                continue
+            name = f"{argument.name}_known"
+            for proto in definition.node_def:
+                proto.input[:] = [
+                    f"{name}:output:0" if text == argument.name else text for text in proto.input
+                ]
+            known = Node(name, "Const", (), {"value": value, "dtype": value.dtype})
+            encode_node(known, definition.node_def.add())
+
+
+@faulty("error", counting_loop())
+@edit
+def initial_value_taken_as_invariant(editor: Editor) -> None:
+    """A constant that enters a loop is propagated through the Merge, as if the body kept it."""
+    for node in editor.of("Merge"):
+        for ref in node.inputs:
+            enter = editor.nodes[ref.node]
+            if enter.op != "Enter" or {enter.name, node.name} & editor.fed:
+                continue
+            start = editor.nodes[enter.inputs[0].node]
+            if start.op == "Const" and start.name not in editor.fed:
+                copy = Node(f"{node.name}/start", "Const", (), start.attrs, (node.name,))
+                editor.add(copy)
+                for user in editor.consumers(node.name):
+                    # The Switch carries the loop on, and its users in the body read the constant.
+                    if user.op == "Switch" and user.inputs[0] == Ref(node.name):
+                        editor.protos[user.name].input[0] = copy.name
+
+
+ARGUMENT = placeholder("a", [3])
+
+
+BRANCHES = [function("negate", [ARGUMENT], [-ARGUMENT]), function("keep", [ARGUMENT], [ARGUMENT])]
+
+
+@faulty("value", item(op.Case(const(-2), [X], branches=BRANCHES)[0]))
+@edit
+def negative_case_index_takes_first(editor: Editor) -> None:
+    """A Case with a known index calls the nearest branch, though a negative one means the last."""
+    for node in editor.of("Case", "StatelessCase"):
+        match = editor.match(node)
+        if match and match[0].scalar is not None:
+            branches = node.attrs["branches"]
+            attrs = {key: node.attrs[key] for key in ("Tin", "Tout")}
+            attrs |= {"config": "", "config_proto": "", "executor_type": ""}
+            attrs["f"] = branches[min(max(match[0].scalar, 0), len(branches) - 1)]
+            waits = tuple(dict.fromkeys((*node.controls, f"{node.name}/index")))
+            index = Node(waits[-1], "Identity", node.inputs[:1], {"T": match[0].dtype})
+            call = "StatefulPartitionedCall" if node.op == "Case" else "PartitionedCall"
+            editor.remove({node.name})
+            editor.add(index)
+            editor.add(Node(node.name, call, node.inputs[1:], attrs, waits, node.device))
+
+
+BUMP = function("bump", [HANDLE, ARGUMENT], [-ARGUMENT], [op.AssignAddVariableOp(HANDLE, ARGUMENT)])
+
+
+@faulty("effect", item(op.StatefulPartitionedCall([VARIABLE, X], f=BUMP)[0], init=[INIT]))
+@edit
+def function_pruned_to_its_results(editor: Editor) -> None:
+    """A function keeps only what its results need, and loses the effects of its control outputs."""
+    for definition in editor.graph.library.function:
+        body = {proto.name: proto for proto in definition.node_def}
+        pending, needed = list(definition.ret.values()), set()
+        while pending:
+            name = pending.pop().lstrip("^").partition(":")[0]
+            if name in body and name not in needed:
+                needed.add(name)
+                pending += body[name].input
+        for index in reversed(range(len(definition.node_def))):
+            if definition.node_def[index].name not in needed:
+                del definition.node_def[index]
+        definition.control_ret.clear()
+        del definition.signature.control_output[:]

@@ -2,17 +2,29 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from benchmarks.faulty_passes.catalog import faulty
 from benchmarks.faulty_passes.editing import Editor, Match, Value, at, edit, has
-from benchmarks.faulty_passes.witnesses import INIT, READ, VARIABLE, X
+from benchmarks.faulty_passes.witnesses import (
+    INIT,
+    READ,
+    UPDATE,
+    VARIABLE,
+    X,
+)
 from grapple import Session
 from grapple.errors import RunError
 from grapple.expr import const, item, op
 from grapple.model import dtypes
-from grapple.model.nodes import Node, Ref
-from grapple.model.order import topological
+from grapple.model.dtypes import INTEGERS
+from grapple.model.nodes import Node, Ref, encode_nodes
+from grapple.model.order import (
+    topological,
+)
 from grapple.ops import Trait
 
 TWO = const(2.0, name="two")
@@ -91,3 +103,73 @@ def first_element_stands_for_all(n: Match) -> Any:
         if c.ints and c.ints[0] == 1 and x.is_static and x.shape == n.output.shape:
             return x
     return None
+
+
+def _is_foldable(g: Editor, node: Node) -> bool:
+    sources = [g.nodes[ref.node] for ref in node.inputs]
+    known = all(source.op == "Const" and source.name not in g.fed for source in sources)
+    return bool(sources) and known and g.is_pure(node) and node.name not in g.fed
+
+
+@faulty("value", item(op.Div(const(-7), 2)))
+@at("Div", "TruncateDiv", "Mod", "TruncateMod", T=dtypes.INTEGERS)
+def folds_with_python_division(n: Match) -> Any:
+    """Integer quotients and remainders are folded with // and %, which don't round toward zero."""
+    a, b = n[0].const, n[1].const
+    if a is None or b is None or not np.all(b):
+        return None
+    return const(a // b if n.op.endswith("Div") else a % b, n.attrs["T"])
+
+
+@faulty("value", item(op.Unpack(const([1.0, 2.0]), num=2)[1]))
+@edit
+def folds_to_first_output(g: Editor) -> None:
+    """The consumers of a folded node all get its first output, whichever port they read."""
+    for node in g.nodes.values():
+        if _is_foldable(g, node):
+            for port in range(1, len(g.types[node.name] or ())):
+                g.redirect(Ref(node.name, port), Ref(node.name))
+
+
+@faulty("effect", item(-const(2.0).after(UPDATE), init=[INIT]))
+@edit
+def folding_forgets_operand_controls(g: Editor) -> None:
+    """A folded node keeps its own control inputs, but not those of the Consts that it read."""
+    for node in g.nodes.values():
+        types = g.types[node.name] or []
+        if not _is_foldable(g, node) or len(types) != 1 or not dtypes.is_data(types[0]):
+            continue
+        names = dict.fromkeys([*(ref.node for ref in node.inputs), node.name])
+        alone = encode_nodes(replace(g.nodes[name], controls=()) for name in names)
+        with suppress(RunError):  # It may lie where no run goes.
+            (value,) = Session(alone).run([f"{node.name}:0"])
+            attrs = {"value": const(value, types[0]).attrs["value"], "dtype": types[0]}
+            g.remove({node.name})
+            g.add(Node(node.name, "Const", (), attrs, node.controls, node.device))
+
+
+DEFAULTED = op.PlaceholderWithDefault(const(2.0), shape=[], name="scale")
+
+
+@faulty("value", item(X * DEFAULTED, feed={DEFAULTED: 5.0}))
+@edit
+def fed_constants_propagated(editor: Editor) -> None:
+    """A Const or a placeholder's default is copied to its users, even if a feed overrides it."""
+    for node in editor.of("Const", "PlaceholderWithDefault"):
+        source = editor.nodes[node.inputs[0].node] if node.inputs else node
+        if source.op == "Const" and editor.consumers(node.name):
+            controls = tuple(dict.fromkeys((*source.controls, *node.controls)))
+            copy = Node(f"{node.name}/folded", "Const", (), source.attrs, controls, node.device)
+            editor.add(copy)
+            editor.redirect(Ref(node.name), Ref(copy.name))
+
+
+@faulty("value", item(op.Div(const([-7, 7]), 2)))
+@at("Div", "TruncateDiv", "FloorDiv", "Mod", "TruncateMod", "FloorMod", T=INTEGERS)
+def integer_division_folded_as_in_python(m: Match) -> Any:
+    """Integer quotients and remainders fold with // and %, though Div and Mod round to zero."""
+    x, y = m[0].const, m[1].const
+    if x is None or y is None or not np.all(y):
+        return None
+    with np.errstate(over="ignore"):
+        return const(np.asarray(x % y if m.op.endswith("Mod") else x // y))

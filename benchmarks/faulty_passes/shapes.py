@@ -6,7 +6,12 @@ import numpy as np
 
 from benchmarks.faulty_passes.catalog import faulty
 from benchmarks.faulty_passes.editing import Match, at
-from benchmarks.faulty_passes.witnesses import BATCH, X, fed, ramp
+from benchmarks.faulty_passes.witnesses import (
+    BATCH,
+    X,
+    fed,
+    ramp,
+)
 from grapple.expr import const, item, op, placeholder
 from grapple.model.dtypes import FLOATS, REALS, float32, float64
 
@@ -84,3 +89,29 @@ def squeeze_undoes_expand(n: Match) -> Any:
     if inner and list(n.attrs["squeeze_dims"]) in ([], inner[1].ints):
         return inner[0]
     return None
+
+
+@faulty("value", item(op.Shape(BATCH)))
+@at("Shape")
+def shape_folded_with_unknown_sizes(m: Match) -> Any:
+    """Shape is folded once the rank is known, with -1 left in place of each unknown size."""
+    if m[0].shape is None:
+        return None
+    return const(np.array([-1 if n is None else n for n in m[0].shape], m.attrs["out_type"]))
+
+
+@faulty("shape", item(op.Reshape(BATCH, [3, -1])))
+@at("Reshape")
+def reshape_to_compatible_shape_dropped(m: Match) -> Any:
+    """A Reshape goes if its shapes are merely compatible, with unknown sizes matching anything."""
+    before, after = m[0].shape, m.output.shape
+    if before is None or after is None or len(before) != len(after):
+        return None
+    return m[0] if all(a == b or None in (a, b) for a, b in zip(before, after)) else None
+
+
+@faulty("value", item(op.StridedSlice(X, [0], [0], [-1], begin_mask=1, end_mask=1)))
+@at("Slice", "StridedSlice")
+def slice_of_same_shape_dropped(m: Match) -> Any:
+    """A slice with the shape of its input is dropped, though a negative stride reverses it."""
+    return m[0] if m[0].is_static and m[0].shape == m.output.shape else None
