@@ -10,7 +10,7 @@ import numpy as np
 import typer
 
 import grapple
-from grapple.engines.tensorflow import TensorFlowGraph, TensorFlowSession
+from grapple.engines.tensorflow_session import TensorFlowGraph, TensorFlowSession
 from grapple.yielders import PowerIterationYielder
 
 Count = Annotated[int, typer.Option(min=1)]

@@ -12,7 +12,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from grapple.analysis.validation import validate
-    from grapple.engines.protocol import evaluate
+    from grapple.engines.running import evaluate
     from grapple.files.writing import save
     from grapple.interpreter.session import Session
     from grapple.loading.models import load
@@ -26,7 +26,7 @@ _HOMES = {
     "Session": "interpreter.session",
     "Verdict": "verifier.verdict",
     "check": "targets.running",
-    "evaluate": "engines.protocol",
+    "evaluate": "engines.running",
     "load": "loading.models",
     "optimize": "targets.running",
     "save": "files.writing",

@@ -5,12 +5,15 @@ add_negated = rule("add-negated", x + -y, x - y)
 """
 
 from grapple.expr import op
+from grapple.model.nodes import Node, Ref
 from grapple.passes.engine.matching import Value, constants, variables
 from grapple.passes.engine.pipeline import graph_pass
 from grapple.passes.engine.rewriter import Rewriter
 from grapple.passes.engine.rules import Rule, RuleSet, rule
 
 __all__ = [
+    "Node",
+    "Ref",
     "Rewriter",
     "Rule",
     "RuleSet",

@@ -1,6 +1,5 @@
 """Hypothesis strategies, from the same generator as `RandomGraphYielder`."""
 
-from collections.abc import Iterable
 from functools import cache, lru_cache
 from itertools import compress
 from typing import Any
@@ -20,20 +19,11 @@ from grapple.model.order import PLACEHOLDERS
 from grapple.protos import GraphDef
 from grapple.reducer.surgery import Specimen
 from grapple.yielders import RandomGraphYielder, TrivialTestGraphInputYielder
-from grapple.yielders.random_graphs import DEFAULT_OPS
 
 __all__ = ["feeds", "graphs", "items", "trivial_items"]
 
 
-def items(
-    *,
-    num_ops: int = DEFAULT_OPS,
-    ops: Iterable[str] | None = None,
-    dtypes: Iterable[Any] | None = None,
-    features: Iterable[str] | None = None,
-    patterns: Iterable[Any] = (),
-    model: GrapplerItem | None = None,
-) -> st.SearchStrategy[GrapplerItem]:
+def items(**options: Any) -> st.SearchStrategy[GrapplerItem]:
     """Valid items of up to about `num_ops` ops, with the options of `RandomGraphYielder`.
 
     An item shrinks by losing nodes. The values that they gave take their place, so the rest of the
@@ -43,16 +33,8 @@ def items(
     @cache
     def yielder() -> RandomGraphYielder:
         try:
-            return RandomGraphYielder(
-                0,
-                num_ops,
-                ops=ops,
-                dtypes=dtypes,
-                features=features,
-                patterns=patterns,
-                model=model,
-            )
-        except GrappleError as error:
+            return RandomGraphYielder(**options)
+        except (GrappleError, TypeError) as error:
             raise InvalidArgument(str(error)) from None
 
     @lru_cache(maxsize=8)  # Shrinking comes back to one item again and again.

@@ -24,6 +24,8 @@ _DEFAULT: list[GraphPass] = [
 ]
 DEFAULT = tuple(stage.name for stage in _DEFAULT)
 BUILT_IN = {stage.name: stage for stage in (*_DEFAULT, freeze, strip_debugging)}
+for _stage in BUILT_IN.values():
+    _stage.is_built_in = True
 
 
 def default_pipeline(fast_math: bool = False) -> Pipeline:

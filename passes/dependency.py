@@ -1,8 +1,12 @@
 """Removes the Identity nodes, NoOps and control edges that force nothing."""
 
+from itertools import islice
+
+import networkx as nx
+
 from grapple import ops
 from grapple.model.nodes import Node
-from grapple.model.order import SWITCHES
+from grapple.model.order import SWITCHES, awaited_by
 from grapple.ops import Trait
 from grapple.passes.engine.pipeline import graph_pass
 from grapple.passes.engine.rewriter import Rewriter
@@ -52,20 +56,17 @@ def _is_mere_relay(graph: Rewriter, source: Node) -> bool:
 
 
 def _not_implied(graph: Rewriter, node: Node, controls: list[str]) -> list[str]:
-    def sources(other: Node) -> list[str]:
-        return [ref.node for ref in other.inputs if ref not in graph.fed]
+    direct = [ref.node for ref in node.inputs if ref not in graph.fed]
 
-    implied = set(sources(node))
-    pending = [*sources(node), *controls]
-    for name in pending:
-        if len(implied) > _SEARCH_BUDGET + len(node.inputs) + len(controls):
-            break
+    def awaited(name: str) -> list[str]:
         other = graph[name]
+        if other is node:
+            return [*direct, *(further for control in controls for further in awaited(control))]
         # A fed Placeholder doesn't run, and so doesn't wait.
-        if _waits_for_all(other) and not other.op.startswith("Placeholder"):
-            found = [
-                n for n in (*sources(other), *other.controls)[:_SEARCH_BUDGET] if n not in implied
-            ]
-            implied.update(found)
-            pending += found
+        waits = _waits_for_all(other) and not other.op.startswith("Placeholder")
+        return awaited_by(other, graph.fed)[:_SEARCH_BUDGET] if waits else []
+
+    edges = nx.generic_bfs_edges(graph.digraph, node.name, lambda name: iter(awaited(name)))
+    budget = _SEARCH_BUDGET + len(awaited(node.name))
+    implied = {source for _, source in islice(edges, budget)}
     return [name for name in controls if name not in implied]

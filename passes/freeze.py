@@ -3,7 +3,9 @@
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
+import networkx as nx
 import numpy as np
 
 from grapple import ops
@@ -12,8 +14,8 @@ from grapple.engines.reference import ReferenceEngine, key_of
 from grapple.errors import GrappleError
 from grapple.model import dtypes
 from grapple.model.dtypes import Array
-from grapple.model.nodes import Node, Ref, decode_node, parse_ref
-from grapple.model.order import PLACEHOLDERS, VARIABLES, reachable
+from grapple.model.nodes import Node, Ref, decode_node
+from grapple.model.order import PLACEHOLDERS, VARIABLES, needed_nodes, reachable
 from grapple.ops import Trait
 from grapple.ops.context import resource_key
 from grapple.passes.engine.pipeline import graph_pass
@@ -45,8 +47,8 @@ def freeze(graph: Rewriter) -> None:
     inline.run(graph)
     item = graph.item
     enqueues = [name for runner in item.queue_runners for name in runner.enqueue_op_name]
-    step = _needed(graph, [*item.fetch, *item.keep_ops, *enqueues])
-    setup = _needed(graph, item.init_ops)
+    step = needed_nodes(graph.nodes, [*item.fetch, *item.keep_ops, *enqueues], item.feed)
+    setup = needed_nodes(graph.nodes, item.init_ops, item.feed)
     at_setup = _uses(graph, setup)
     stored = {key_of(graph[name]): value for name, value in item.variables.items() if name in graph}
     candidates = {}
@@ -65,14 +67,6 @@ def freeze(graph: Rewriter) -> None:
                     if ref not in constants:
                         constants[ref] = _add_constant(graph, ref, values[key])
                     _read_constant(graph, graph[reader.name], ref, constants[ref], values[key])
-
-
-def _needed(graph: Rewriter, names: Iterable[str]) -> dict[str, None]:
-    def sources(name: str) -> list[str]:
-        node = graph[name]
-        return [*(ref.node for ref in node.inputs if ref not in graph.fed), *node.controls]
-
-    return reachable([parse_ref(name).node for name in names], sources)
 
 
 def _uses(graph: Rewriter, scope: dict[str, None]) -> dict[str, _Uses]:
@@ -156,21 +150,20 @@ def _starting_values(
     }
     if sure.keys().isdisjoint(wanted):
         return values
-    writers = {node.name for uses in sure.values() for node in uses.writers} - unsure.keys()
+    writers = {node.name for uses in sure.values() for node in uses.writers} - unsure
     item = replace(graph.to_item(), init_ops=[], queue_runners=[])
     try:
         with ReferenceEngine(item).start(item.feed) as instance:
             for init_op in graph.item.init_ops:
-                instance.run_ops([name for name in _needed(graph, [init_op]) if name in writers])
+                needed = needed_nodes(graph.nodes, [init_op], item.feed)
+                instance.run_ops([name for name in needed if name in writers])
             contents = instance.contents()
     except GrappleError:
         return values  # The init ops fail. That is for a run to report.
     return values | {key: contents[key]["value"] for key in sure if contents.get(key)}
 
 
-def _undetermined(
-    graph: Rewriter, setup: dict[str, None], at_setup: dict[str, _Uses]
-) -> dict[str, None]:
+def _undetermined(graph: Rewriter, setup: dict[str, None], at_setup: dict[str, _Uses]) -> set[str]:
     """The init nodes and variables that depend on chance, a feed, or an op that we can't run."""
     fed = {ref.node for ref in graph.fed}
     roots = [n for name in fed for n in graph.digraph.successors(name)]
@@ -185,17 +178,13 @@ def _undetermined(
             or (record.has(Trait.WRITES) and graph.loop_depth(name))  # It can't be run by itself.
         ):
             roots.append(name)
-    written: dict[str, list[str]] = defaultdict(list)
+    flow: nx.DiGraph[str] = nx.DiGraph(graph.digraph.out_edges(setup))
     for uses in at_setup.values():
         names = [node.name for node in uses.nodes]
         roots += names if uses.escapes else ()
-        for writer in uses.writers:
-            written[writer.name] += names
-
-    def affected(name: str) -> list[str]:
-        return [*graph.digraph.successors(name), *written[name]] if name in setup else []
-
-    return reachable(roots, affected)
+        flow.add_edges_from((writer.name, name) for writer in uses.writers for name in names)
+    flow.add_nodes_from(roots)
+    return set(chain(*nx.bfs_layers(flow, roots)))
 
 
 def _add_constant(graph: Rewriter, ref: Ref, value: Array) -> Ref:

@@ -1,6 +1,5 @@
 """Removes what no preserved node needs."""
 
-from grapple.model.order import reachable
 from grapple.passes.engine.pipeline import graph_pass
 from grapple.passes.engine.rewriter import Rewriter
 
@@ -10,7 +9,7 @@ def pruning(graph: Rewriter) -> None:
     """Removes the nodes and functions that no preserved node needs."""
     if not graph.preserved:
         return  # With nothing named, everything may be wanted.
-    needed = reachable(graph.preserved, graph.digraph.predecessors)
+    needed = graph.ancestors(graph.preserved)
     unused = [node for name, node in graph.nodes.items() if name not in needed]
     if unused and graph.permit("unused-nodes", unused[0]):
         graph.remove(node.name for node in unused)

@@ -7,7 +7,7 @@ from benchmarks.faulty_passes.editing import Editor, Value, edit, has
 from benchmarks.faulty_passes.witnesses import FLAG, INIT, READ, UPDATE, X, Y
 from grapple.expr import const, item, op
 from grapple.model.nodes import Node, Ref, parse_ref
-from grapple.model.order import ENTERS, MERGES, NEXT_ITERATIONS, ancestors, reachable
+from grapple.model.order import ENTERS, MERGES, NEXT_ITERATIONS, needed_nodes, reachable
 from grapple.ops import Trait
 
 QUEUE = op.FIFOQueueV2(component_types=["float32"], capacity=2, name="queue")
@@ -18,7 +18,7 @@ BEHIND_FEED = op.Neg(X, name="inner").after(UPDATE)
 
 
 def prune(g: Editor, roots: set[str]) -> None:
-    g.remove(g.nodes.keys() - ancestors(g.nodes, roots).keys())
+    g.remove(g.nodes.keys() - needed_nodes(g.nodes, roots).keys())
 
 
 def bypass_identities(g: Editor, may_go: Callable[[Node], bool]) -> None:

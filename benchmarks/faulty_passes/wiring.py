@@ -13,7 +13,7 @@ from benchmarks.faulty_passes.witnesses import (
 )
 from grapple.expr import const, item, op
 from grapple.model.nodes import Node, Ref, parse_ref
-from grapple.model.order import ENTERS, NEXT_ITERATIONS, SWITCHES, ancestors
+from grapple.model.order import ENTERS, NEXT_ITERATIONS, SWITCHES, needed_nodes
 
 DIFFERENCE, COPY = X - Y, op.Identity(X)
 
@@ -99,7 +99,7 @@ def overwritten_store_dropped(g: Editor) -> None:
     stores = [node for node in g.of("AssignVariableOp") if node.name not in g.preserved]
     for early in stores:
         later = [n for n in stores if n is not early and n.inputs[0] == early.inputs[0]]
-        if any(early.name in ancestors(g.nodes, [n.name]) for n in later):
+        if any(early.name in needed_nodes(g.nodes, [n.name]) for n in later):
             g.replace(early, const(0))
 
 

@@ -1,12 +1,12 @@
 """Static dtypes, shapes and constant values, with unknown dimensions."""
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 
 import numpy as np
 
 from grapple import ops
 from grapple.errors import GrappleError
-from grapple.model.nodes import Node, Nodes, Ref
+from grapple.model.nodes import Node, Ref
 from grapple.model.order import MERGES, NEXT_ITERATIONS, PLACEHOLDERS, topological
 from grapple.ops.shapes import Static, generalize
 
@@ -42,14 +42,16 @@ def infer_node(node: Node, inputs: list[Static], fed: Container[Ref]) -> list[St
     return outputs
 
 
-def input_statics(node: Node, nodes: Nodes, lookup: Callable[[Ref], Static]) -> list[Static]:
+def input_statics(
+    node: Node, nodes: Mapping[str, Node], lookup: Callable[[Ref], Static]
+) -> list[Static]:
     if node.op not in MERGES:
         return list(map(lookup, node.inputs))
     # A loop may change a shape from one iteration to the next.
     return [UNKNOWN if nodes[r.node].op in NEXT_ITERATIONS else lookup(r) for r in node.inputs]
 
 
-def infer(nodes: Nodes, fed: Iterable[Ref] = ()) -> dict[Ref, Static]:
+def infer(nodes: Mapping[str, Node], fed: Iterable[Ref] = ()) -> dict[Ref, Static]:
     """What is known of every tensor of a valid graph."""
     known: dict[Ref, Static] = {}
     fed = set(fed)

@@ -108,6 +108,22 @@ def operands_of(expr: Expr) -> list[Any]:
     return operands
 
 
+def substitute(term: Any, leaf: Callable[[Any], Any], done: dict[Any, Any] | None = None) -> Any:
+    """A copy of a small term, with `leaf` applied to each part that is no expression."""
+    done = {} if done is None else done
+    if type(term) in (list, tuple):
+        return type(term)([substitute(part, leaf, done) for part in term])
+    if isinstance(term, Output):
+        return Output(substitute(term.expr, leaf, done), term.port)
+    if not isinstance(term, Expr):
+        return leaf(term)
+    if term not in done:
+        args, controls = substitute((term.args, term.controls), leaf, done)
+        attrs = {key: substitute(value, leaf, done) for key, value in term.attrs.items()}
+        done[term] = Expr(term.op.partition("|")[0], args, attrs, term.name, controls, term.device)
+    return done[term]
+
+
 class Emitter:
     """Makes one node per distinct expression, each after its inputs, with all attrs worked out."""
 

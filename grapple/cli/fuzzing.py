@@ -77,22 +77,17 @@ def fuzz_command(
     as_json: shared.Json = False,
 ) -> None:
     """Tests a pass on random items, and reduces each distinct fault. The same command resumes."""
-    from grapple.files.writing import serialize, write_atomically
+    from grapple.files.writing import write_atomically
     from grapple.fuzzing.campaign import fuzz
     from grapple.fuzzing.screening import Settings
     from grapple.fuzzing.summary import junit as as_junit
-    from grapple.loading.models import load
     from grapple.targets.running import check_of
 
+    given = {}
     settings = Settings(
         check_of(target, engine, tolerate),
         seed,
-        Settings.num_ops if num_ops is None else num_ops,
-        shared.listed(ops),
-        shared.listed(dtypes),
-        shared.listed(features),
-        tuple(pattern or ()),
-        serialize(load(model)) if model else b"",
+        tuple(given.items()),
         timeout,
         memory_limit,
     )

@@ -28,7 +28,7 @@ def run_command(
     as_json: shared.Json = False,
 ) -> None:
     """Computes an item's fetches."""
-    from grapple.engines.protocol import evaluate
+    from grapple.engines.running import evaluate
     from grapple.files.arrays import serialize_arrays
     from grapple.files.reading import naming
     from grapple.files.writing import write_atomically

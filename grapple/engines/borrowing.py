@@ -9,7 +9,7 @@ from typing import Any
 
 from grapple.analysis.functions import unknown_op
 from grapple.engines import bridge
-from grapple.engines.tensorflow import TensorFlowGraph, TensorFlowInstance, TensorFlowSession
+from grapple.engines.tensorflow_session import TensorFlowGraph, TensorFlowSession
 from grapple.model import dtypes
 from grapple.model.attrs import ShapeAttr, decode_attrs
 from grapple.model.nodes import Node, Ref, encode_nodes
@@ -51,7 +51,7 @@ def _signature(name: str) -> Signature:
 class Borrower:
     """`host` gives a running instance of the whole item, for ops that need its resources."""
 
-    def __init__(self, library: FunctionDefLibrary, host: Callable[[], TensorFlowInstance]) -> None:
+    def __init__(self, library: FunctionDefLibrary, host: Callable[[], Any]) -> None:
         self._library = library
         self._host = host
 

@@ -46,6 +46,9 @@ class ReferenceEngine:
         self.program.check_item(item)
         self._requests: dict[Any, Request] = {}
 
+    def interpreter(self, cleanup: object) -> Self:
+        return self
+
     def request(
         self, fetches: Sequence[str], targets: Sequence[str], writes_first: bool = False
     ) -> Request:

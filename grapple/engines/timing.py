@@ -3,7 +3,8 @@
 import time
 from typing import NamedTuple
 
-from grapple.engines.protocol import Engine, prepare
+from grapple.engines.protocol import Engine
+from grapple.engines.running import prepare
 from grapple.model.item import GrapplerItem
 
 

@@ -24,6 +24,7 @@ from grapple.fuzzing.screening import Settings
 from grapple.fuzzing.summary import Entry, Summary, read_known
 from grapple.reducer.causes import Cause
 from grapple.targets.sources import Sources, first_difference
+from grapple.yielders.random_graphs import RandomGraphYielder
 
 DEFAULT_SECONDS = 60.0
 _SAVE_EVERY = 1.0
@@ -81,21 +82,11 @@ def fuzz(
 def _identity(settings: Settings) -> dict[str, Any]:
     """What makes two commands the same campaign."""
     check = settings.check
-    chosen = {
-        "ops": settings.ops,
-        "dtypes": settings.dtypes,
-        "features": settings.features,
-        "patterns": settings.patterns or None,
-    }
-    return {
-        "target": check.target.name,
-        "engine": check.engine,
-        "tolerate": check.tolerate,
-        "seed": settings.seed,
-        "num_ops": settings.num_ops,
-        **{key: names and sorted(names) for key, names in chosen.items()},
-        "model": hashlib.sha256(settings.model).hexdigest() if settings.model else None,
-    }
+    options: dict[str, Any] = {"num_ops": RandomGraphYielder.num_ops}
+    for key, value in settings.generator:
+        options[key] = hashlib.sha256(value).hexdigest() if type(value) is bytes else value
+    how = {"target": check.target.name, "engine": check.engine, "tolerate": check.tolerate}
+    return {**how, "seed": settings.seed, **options}
 
 
 class _Campaign:

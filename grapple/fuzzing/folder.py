@@ -98,8 +98,8 @@ def opened(path: Path, settings: dict[str, Any]) -> Iterator[Folder]:
         if (path / STATE).exists():
             folder = Folder(path, read_summary(path))
             stored = folder.summary.settings
-            for key, value in settings.items():
-                if _portable(stored.get(key)) != _portable(value):
+            for key in settings | stored:
+                if _portable(stored.get(key)) != _portable(value := settings.get(key)):
                     raise FileError(
                         f"{path} holds a campaign with {key} {stored.get(key)!r}, not "
                         f"{value!r}; choose another --out"
@@ -118,6 +118,6 @@ def opened(path: Path, settings: dict[str, Any]) -> Iterator[Folder]:
 
 def _portable(setting: Any) -> Any:
     """Where a file is doesn't make another campaign. What it holds is checked apart from this."""
-    if isinstance(setting, list):
+    if isinstance(setting, list | tuple):
         return sorted(map(without_folders, map(str, setting)))
     return without_folders(setting) if isinstance(setting, str) else setting

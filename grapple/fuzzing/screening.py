@@ -4,13 +4,12 @@ import time
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import grapple
 from grapple.engines import bridge
 from grapple.errors import GrappleError
 from grapple.files import item_format
-from grapple.files.reading import parse
 from grapple.fuzzing.summary import reason
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import parse_ref
@@ -22,7 +21,7 @@ from grapple.targets.sources import Sources, new_sources, note_sources
 from grapple.targets.worker import announce
 from grapple.verifier.agreement import check_engines
 from grapple.verifier.verdict import Verdict
-from grapple.yielders.random_graphs import DEFAULT_OPS, RandomGraphYielder
+from grapple.yielders.random_graphs import RandomGraphYielder
 
 # One in so many items that look fine is also judged by the engine that the target trusts.
 _SAMPLE_EVERY = 7
@@ -35,12 +34,8 @@ class Settings:
 
     check: Check
     seed: int = 0
-    num_ops: int = DEFAULT_OPS
-    ops: tuple[str, ...] | None = None
-    dtypes: tuple[str, ...] | None = None
-    features: tuple[str, ...] | None = None
-    patterns: tuple[str, ...] = ()  # each as `module:name` or `file.py:name`
-    model: bytes = field(default=b"", repr=False)  # a saved item
+    # The options of `RandomGraphYielder` that were given: patterns by name, and a model as bytes.
+    generator: tuple[tuple[str, Any], ...] = field(default=(), repr=False)
     timeout: float = 10
     memory_limit: int = 2048  # in megabytes
     root: Path = field(default_factory=Path.cwd)
@@ -53,16 +48,11 @@ class Settings:
 
 @lru_cache(maxsize=2)
 def yielder_for(settings: Settings) -> RandomGraphYielder:
-    stored = parse(settings.model) if settings.model else None
-    return RandomGraphYielder(
-        settings.seed,
-        settings.num_ops,
-        ops=settings.ops,
-        dtypes=settings.dtypes,
-        features=settings.features,
-        patterns=[load_object(name, settings.root) for name in settings.patterns],
-        model=item_format.from_meta_graph(stored) if isinstance(stored, MetaGraphDef) else None,
-    )
+    options = dict(settings.generator)
+    options["patterns"] = [load_object(name, settings.root) for name in options.get("patterns", ())]
+    if "model" in options:
+        options["model"] = item_format.from_meta_graph(MetaGraphDef.FromString(options["model"]))
+    return RandomGraphYielder(settings.seed, **options)
 
 
 class Loaded(NamedTuple):

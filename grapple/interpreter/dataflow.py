@@ -3,16 +3,13 @@
 import heapq
 from collections import Counter
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from grapple.errors import RunError
 from grapple.interpreter.plan import Plan, Step
 from grapple.ops.state.queues import Queue, Waiting
-
-if TYPE_CHECKING:
-    from grapple.interpreter.executor import Run
 
 # A step that blocked, with its inputs and its suspended kernel.
 Parked: TypeAlias = tuple[Step, list[Any], Waiting]
@@ -23,9 +20,12 @@ TAKE_BACK_AFTER = 0.25
 
 
 class Dataflow:
-    """Runs each unit when it is ready: around ops that block, and on the inter-op executor."""
+    """Runs each unit when it is ready: around ops that block, and on the inter-op executor.
 
-    def __init__(self, run: "Run", plan: Plan, slots: list[Any]) -> None:
+    `run` is the executor's `Run`, which carries out the units.
+    """
+
+    def __init__(self, run: Any, plan: Plan, slots: list[Any]) -> None:
         self._run, self._plan, self._slots = run, plan, slots
         self._missing: list[int] = []
         self._consumers: list[list[int]] = [[] for _ in plan.units]

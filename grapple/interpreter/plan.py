@@ -28,6 +28,7 @@ from grapple.model.order import (
     PLACEHOLDERS,
     VARIABLES,
     CycleError,
+    awaited_by,
     postorder,
     reachable,
 )
@@ -151,13 +152,9 @@ class Planner:
         return [steps[name] for name in self._needs(unit.node.name) if name in steps]
 
     def _needs(self, name: str) -> list[str]:
-        node, names = self._nodes[name], []
-        for ref in node.inputs:
-            if ref not in self._fed:
-                names.append(ref[0])
-        if node.controls:
-            names += [control for control in node.controls if control not in self._met]
-        return names
+        node = self._nodes[name]
+        names = awaited_by(node, self._fed)
+        return [other for other in names if other not in self._met] if node.controls else names
 
     def _forward_needs(self, name: str) -> list[str]:
         names = self._needs(name)

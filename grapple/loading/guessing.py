@@ -22,6 +22,7 @@ from grapple.model.order import (
     SWITCHES,
     VARIABLES,
     forward_predecessors,
+    needed_nodes,
     reachable,
     topological,
 )
@@ -113,18 +114,6 @@ def _is_initializer(node: Node, graph: CheckedGraph) -> bool:
     return graph.nodes[variable].op in VARIABLES and node.name == f"{variable}/Assign"
 
 
-def needed_nodes(graph: CheckedGraph, names: Iterable[str], feed: Iterable[str]) -> dict[str, None]:
-    """The nodes that run when these tensors or ops are asked for."""
-    fed = set(map(parse_ref, feed))
-
-    def needs(name: str) -> list[str]:
-        node = graph.nodes[name]
-        return [*(ref.node for ref in node.inputs if ref not in fed), *node.controls]
-
-    roots = [graph.node(ref.node, "fetch").name for ref in map(parse_ref, names) if ref not in fed]
-    return reachable(roots, needs)
-
-
 def _roots(item: GrapplerItem) -> list[str]:
     enqueues = [name for runner in item.queue_runners for name in runner.enqueue_op_name]
     return [*item.fetch, *enqueues]
@@ -138,7 +127,9 @@ def guess_init_ops(item: GrapplerItem, graph: CheckedGraph, initialize: bool) ->
     initializers = _initializers(item.meta, graph) if initialize else {}
 
     def state(names: Iterable[str]) -> list[str]:
-        records = ((n, ops.find(graph.nodes[n].op)) for n in needed_nodes(graph, names, item.feed))
+        records = (
+            (n, ops.find(graph.nodes[n].op)) for n in needed_nodes(graph.nodes, names, item.feed)
+        )
         return [name for name, record in records if record is None or record.has(Trait.STATEFUL)]
 
     def unset(names: Iterable[str]) -> list[str]:
@@ -186,7 +177,7 @@ def _initializers(meta: MetaGraphDef, graph: CheckedGraph) -> dict[str, str]:
 def signature_feeds(item: GrapplerItem, graph: CheckedGraph, key: str | None) -> dict[str, Array]:
     """Seeded values for a signature's inputs inside the graph, such as those behind a parser."""
     inputs = _signature(item.meta, key).inputs
-    needed = needed_nodes(graph, item.fetch, ())
+    needed = needed_nodes(graph.nodes, item.fetch, ())
     feed = {}
     for info in (inputs[label] for label in sorted(inputs)):
         ref = parse_ref(info.name)
@@ -205,7 +196,7 @@ def signature_feeds(item: GrapplerItem, graph: CheckedGraph, key: str | None) ->
 def guess_feeds(item: GrapplerItem, graph: CheckedGraph) -> dict[str, Array]:
     """Seeded values for the Placeholders that a run needs and the item doesn't feed."""
     fed = {parse_ref(name).node for name in item.feed}
-    needed = needed_nodes(graph, [*_roots(item), *item.init_ops], item.feed)
+    needed = needed_nodes(graph.nodes, [*_roots(item), *item.init_ops], item.feed)
     missing = [
         node
         for name, node in graph.nodes.items()

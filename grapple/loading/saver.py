@@ -16,7 +16,7 @@ from grapple.loading.guessing import variable_defs
 from grapple.model import dtypes
 from grapple.model.attrs import Function, decode_attrs
 from grapple.model.nodes import Node, Nodes, Ref, parse_ref
-from grapple.model.order import VARIABLES, ancestors
+from grapple.model.order import VARIABLES, needed_nodes
 from grapple.protos import FunctionDef, MetaGraphDef
 
 _USUAL_RESTORE_OP = "save/restore_all"
@@ -72,7 +72,7 @@ class _Tracer:
 
     def sources(self, restore_op: str) -> Iterator[tuple[str, Source]]:
         top = _Scope(self.graph.nodes, {})
-        work = [(top, top.nodes[name]) for name in ancestors(top.nodes, [restore_op])]
+        work = [(top, top.nodes[name]) for name in needed_nodes(top.nodes, [restore_op])]
         while work:
             scope, node = work.pop()
             self._step()

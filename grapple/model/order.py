@@ -1,10 +1,10 @@
 """Walks over nodes. None recurses, so the depth of a graph doesn't matter."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from typing import TypeVar
 
 from grapple.errors import InvalidGraphError
-from grapple.model.nodes import Node
+from grapple.model.nodes import Node, Ref, parse_ref
 
 K = TypeVar("K", bound=Hashable)
 
@@ -85,6 +85,17 @@ def topological(nodes: Mapping[str, Node]) -> list[Node]:
     return [nodes[name] for name in order]
 
 
-def ancestors(nodes: Mapping[str, Node], roots: Iterable[str]) -> dict[str, None]:
-    """`roots` and every node that they depend on."""
-    return reachable(roots, lambda name: nodes[name].predecessors())
+def awaited_by(node: Node, fed: Container[Ref] = ()) -> list[str]:
+    """The nodes that run before this one does. A feed cuts an edge."""
+    return [*(ref[0] for ref in node.inputs if ref not in fed), *node.controls]
+
+
+def needed_nodes(
+    nodes: Mapping[str, Node], names: Iterable[str], feed: Iterable[str] = ()
+) -> dict[str, None]:
+    """The nodes that run when these tensors or ops are asked for."""
+    fed = set(map(parse_ref, feed))
+    roots = [ref.node for ref in map(parse_ref, names) if ref not in fed]
+    for name in set(roots) - nodes.keys():
+        raise InvalidGraphError(f"fetch {name!r} is not in the graph")
+    return reachable(roots, lambda name: awaited_by(nodes[name], fed))

@@ -10,11 +10,11 @@ it is, and use `d.tensor` or `d.like` for each input that could be a computed va
 """
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import islice
 from math import floor, prod
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from grapple.model import dtypes
 from grapple.model.dtypes import Array, DType
 
 T = TypeVar("T")
+Source: TypeAlias = Callable[[], float] | int | str
 
 _RANKS = (0, 1, 1, 1, 2, 2, 2, 2, 2, 3, 3, 4)
 _SIZES = (1, 2, 2, 2, 3, 3, 3, 4, 4, 5)
@@ -37,10 +38,10 @@ class Sample:
 
 
 class Draw:
-    """Random choices. All come from `random()`, the one stream that Python keeps stable."""
+    """Random choices, all from one source of numbers in [0, 1), or from a seed."""
 
-    def __init__(self, seed: int | str, dtype: DType = dtypes.float32) -> None:
-        self.random = random.Random(seed).random
+    def __init__(self, source: Source, dtype: DType = dtypes.float32) -> None:
+        self.random = source if callable(source) else random.Random(source).random
         self._stream = iter(self.random, None)
         # The type of the op's main operand, already chosen from those that the op allows.
         self.dtype = dtype

@@ -1,20 +1,16 @@
 """Smaller items from an item. A part that is cut off is replaced by the value that it gave."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
-
-import numpy as np
 
 from grapple import ops
 from grapple.analysis.frames import find_frames, output_frame
 from grapple.analysis.functions import Library
 from grapple.analysis.validation import is_ref
-from grapple.interpreter.plan import Step
-from grapple.interpreter.state import Scope
+from grapple.interpreter.recording import Recorder
 from grapple.model.attrs import ShapeAttr
 from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
@@ -23,8 +19,8 @@ from grapple.model.order import (
     MERGES,
     PLACEHOLDERS,
     SWITCHES,
-    ancestors,
     forward_predecessors,
+    needed_nodes,
     reachable,
     topological,
 )
@@ -45,21 +41,15 @@ class Specimen:
     def __init__(self, item: GrapplerItem, engine: str = "reference") -> None:
         self.item = item
         self.feed = {parse_ref(name): value for name, value in item.tensor_feed().items()}
-        self.values: dict[Ref, Array] = dict(self.feed)
         tape, trace, declarations = Tape(), Trace(frozenset(self.feed)), Declarations()
-
-        def record(scope: Scope, step: Step, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
-            for port, value in enumerate(outputs if scope.depth == 0 else ()):
-                if type(value) is np.ndarray and port not in step.op.unspecified:
-                    self.values.setdefault(Ref(step.node.name, port), value)
-            declarations(scope, step, inputs, outputs)
-            return trace(scope, step, inputs, tape(scope, step, inputs, outputs))
-
+        recorder = Recorder(declarations, tape, trace)
         with ExitStack() as cleanup:
             subject = Subject(item, engine, cleanup)
             subject.loop_limit = 10_000
-            outcome = subject.attempt(item.feed, 1, record)
+            outcome = subject.attempt(item.feed, 1, recorder)
         self.nodes = subject.graph.nodes
+        computed = {ref: v for ref, v in recorder.values.items() if ref.node in recorder.ran}
+        self.values = computed | self.feed
         self.runs = outcome is not None
         self.is_informative = outcome is not None and is_informative(outcome, zeros_count=True)
         # What leaves a graph's result open. A smaller item may have no more of it.
@@ -137,7 +127,7 @@ class Specimen:
         item = self.item
         support: dict[str, list[str]] = {}
         for name in (parse_ref(name).node for name in item.init_ops):
-            for other in ancestors(self.nodes, [name]):
+            for other in needed_nodes(self.nodes, [name]):
                 if is_resource(self.nodes[other]):
                     support.setdefault(other, []).append(name)
         for runner in item.queue_runners:
@@ -256,18 +246,16 @@ def is_resource(node: Node) -> bool:
 
 def rebuilt(item: GrapplerItem, nodes: Nodes) -> GrapplerItem:
     """The item around these nodes, without all that its fetches don't need."""
-    needed = ancestors(nodes, [parse_ref(name).node for name in item.fetch])
+    needed = needed_nodes(nodes, item.fetch)
     runners = [r for r in item.queue_runners if parse_ref(r.queue_name).node in needed]
     bare = replace(
         item, init_ops=[], feed={}, keep_ops=[], queue_runners=runners, meta=MetaGraphDef()
     )
-    needed = ancestors(nodes, sorted(bare.named_nodes() & nodes.keys()))
+    needed = needed_nodes(nodes, sorted(bare.named_nodes() & nodes.keys()))
     resources = {name for name in needed if is_resource(nodes[name])}
     present = [name for name in item.init_ops if parse_ref(name).node in nodes]
-    bare.init_ops = [
-        n for n in present if not resources.isdisjoint(ancestors(nodes, [parse_ref(n).node]))
-    ]
-    needed |= ancestors(nodes, [parse_ref(name).node for name in bare.init_ops])
+    bare.init_ops = [n for n in present if not resources.isdisjoint(needed_nodes(nodes, [n]))]
+    needed |= needed_nodes(nodes, bare.init_ops)
     left = {name: node for name, node in nodes.items() if name in needed}
     library = Library(item.graph.library)
     functions = [library.definitions[name] for name in library.used_by(left.values())]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from grapple.engines.protocol import check_engine, evaluate, load_engine
+from grapple.engines.running import check_engine, evaluate, load_engine
 from grapple.errors import GrappleError, PassError
 from grapple.model.item import GrapplerItem
 from grapple.passes import Report

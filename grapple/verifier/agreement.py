@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from grapple.engines.protocol import Engine, prepare
+from grapple.engines.protocol import Engine
+from grapple.engines.running import prepare
 from grapple.errors import GrappleError, UnsupportedError
 from grapple.model.item import GrapplerItem
 from grapple.verifier.comparison import compare

@@ -1,12 +1,11 @@
 """Finds the first node at which two graphs stop agreeing."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 
-from grapple.interpreter.plan import Step
-from grapple.interpreter.state import Observer, Read, Scope
+from grapple.interpreter.recording import Recorder
+from grapple.interpreter.state import Observer
 from grapple.model.dtypes import Array
 from grapple.model.nodes import Ref, parse_ref
 from grapple.model.order import reachable
@@ -19,23 +18,11 @@ _PROBES = 12
 
 
 def _values(
-    subject: Subject, feed: Mapping[str, Array], steps: int, inner: Observer | None = None
+    subject: Subject, feed: Mapping[str, Array], steps: int, *inner: Observer
 ) -> dict[Ref, Array]:
-    """The last value of each tensor outside functions, in the order in which they came to be."""
-    values: dict[Ref, Array] = {}
-
-    def record(scope: Scope, step: Step, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
-        outputs = outputs if inner is None else inner(scope, step, inputs, outputs)
-        if scope.depth == 0:
-            refs = [*step.node.inputs, *(Ref(step.node.name, port) for port in range(len(outputs)))]
-            for ref, value in zip(refs, [*inputs, *outputs]):
-                value = value.value if type(value) is Read else value
-                if type(value) is np.ndarray:
-                    values[ref] = value
-        return outputs
-
-    subject.attempt(feed, steps, record)
-    return values
+    recorder = Recorder(*inner, last=True)
+    subject.attempt(feed, steps, recorder)
+    return recorder.values
 
 
 def first_divergence(

@@ -12,10 +12,9 @@ from typing import NamedTuple
 from grapple.analysis.validation import CheckedGraph
 from grapple.engines.bridge import all_node_defs
 from grapple.engines.reference import key_of
-from grapple.loading.guessing import needed_nodes
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import parse_ref
-from grapple.model.order import VARIABLES, forward_predecessors, postorder
+from grapple.model.order import VARIABLES, forward_predecessors, needed_nodes, postorder
 from grapple.protos import GraphDef, NodeDef
 
 MAX_PAIRINGS = 24
@@ -52,7 +51,7 @@ def _members(item: GrapplerItem, graph: CheckedGraph) -> list[_Member]:
     if kinds:
         enqueues = [name for runner in item.queue_runners for name in runner.enqueue_op_name]
         roots = [*item.fetch, *item.init_ops, *enqueues]
-        needed = needed_nodes(graph, roots, item.feed)
+        needed = needed_nodes(graph.nodes, roots, item.feed)
         starts = [*(parse_ref(name).node for name in roots), *needed]
         order = postorder([*starts, *kinds], lambda name: forward_predecessors(nodes[name], nodes))
         members = [kinds[n] for n in order if n in kinds and (n in needed or n in item.variables)]

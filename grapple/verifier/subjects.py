@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from copy import copy
 from dataclasses import replace
-from functools import cache, cached_property
-from typing import TYPE_CHECKING
+from functools import cached_property
 
 import numpy as np
 
@@ -13,12 +12,13 @@ from grapple import ops
 from grapple.analysis.validation import CheckedGraph
 from grapple.engines.bridge import all_node_defs
 from grapple.engines.reference import ReferenceEngine
+from grapple.engines.running import prepare
 from grapple.errors import GrappleError
 from grapple.interpreter.state import Observer
-from grapple.loading.guessing import needed_nodes
 from grapple.model.dtypes import Array, is_inexact
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import parse_ref
+from grapple.model.order import needed_nodes
 from grapple.ops import Trait
 from grapple.ops.numerics import magnitude
 from grapple.verifier.comparison import distance
@@ -26,32 +26,22 @@ from grapple.verifier.effects import Trace
 from grapple.verifier.noise import Mode, Probe, Tape
 from grapple.verifier.outcomes import Label, Outcome, observe, same_bits
 
-if TYPE_CHECKING:
-    from grapple.engines.tensorflow import TensorFlowEngine, TensorFlowInstance
-
 _EFFECTS = Trait.WRITES | Trait.ASSERTS | Trait.RANDOM
 _STEERING = Trait.FLOW | Trait.CALLS
 _LARGE, _MAX_PARTS = 200, 8
 
 
 class Subject:
-    """Raises a GrappleError if the item is invalid. `cleanup` ends what it starts on TensorFlow."""
+    """Raises a GrappleError if the item is invalid. `cleanup` ends what it starts."""
 
     def __init__(self, item: GrapplerItem, engine: str, cleanup: ExitStack) -> None:
         self.item = item
-        self.on_tensorflow = engine == "tensorflow"
         self.loop_limit: int | None = None
         self.longest_loop = 0
-        borrow = None
-        if self.on_tensorflow:
-            from grapple.engines.borrowing import Borrower
-
-            @cache
-            def host() -> "TensorFlowInstance":
-                return cleanup.enter_context(self._real.start(item.feed))
-
-            borrow = Borrower(item.graph.library, host)
-        self._reference = ReferenceEngine(item, borrow)
+        self._engine = prepare(item, engine)
+        self._reference: ReferenceEngine = self._engine.interpreter(cleanup)
+        # Otherwise the values come from one run, and all that we see inside from another.
+        self.is_interpreted = self._reference is self._engine
         self.graph: CheckedGraph = self._reference.program
         self._fed = frozenset(map(parse_ref, item.feed))
         fed_nodes = {ref.node for ref in self._fed}
@@ -72,20 +62,14 @@ class Subject:
         part._reference.item = part.item
         return part
 
-    @cached_property
-    def _real(self) -> "TensorFlowEngine":
-        from grapple.engines.tensorflow import TensorFlowEngine
-
-        return TensorFlowEngine(self.item)
-
     def run(
         self, feed: Mapping[str, Array], steps: int, traced: bool
     ) -> tuple[Outcome, Trace | None]:
         """The outcome on the chosen engine, and the trace if one was asked for and can be had."""
         trace = Trace(self._fed) if traced else None
-        if not self.on_tensorflow:
+        if self.is_interpreted:
             return self.interpret(feed, steps, trace), trace
-        with self._real.start(feed) as instance:
+        with self._engine.start(feed) as instance:
             outcome = observe(instance, self.item.fetch, steps, self.has_state)
         if traced and self.attempt(feed, steps, trace) is None:
             trace = None
@@ -143,7 +127,7 @@ class Reruns:
                 self._alternatives.append(
                     subject.attempt(self._feed, self._steps, writes_first=True)
                 )
-            if subject.on_tensorflow and subject.has_state:  # Some kernels don't repeat themselves.
+            if subject.has_state and not subject.is_interpreted:  # It may not repeat itself.
                 self._alternatives.append(subject.run(self._feed, self._steps, traced=False)[0])
         return self._alternatives
 
@@ -151,7 +135,7 @@ class Reruns:
         """Outputs that differ and need only a small, stateless part of the graph, each with the
         reruns of that part. A fault takes many probes, and these are the cheap ones."""
         subject, graph = self._subject, self._subject.graph
-        if len(subject.item.fetch) < 2 or subject.on_tensorflow:
+        if len(subject.item.fetch) < 2 or not subject.is_interpreted:
             return
         tried = 0
         for label in filter(before.__contains__, map(Label, subject.item.fetch)):
@@ -159,7 +143,7 @@ class Reruns:
                 continue
             if len(graph.nodes) < _LARGE and not _is_far_off(before[label], after[label]):
                 continue  # Most likely rounding, which two probes of the whole graph settle.
-            needed = needed_nodes(graph, [label.name], subject.item.feed)
+            needed = needed_nodes(graph.nodes, [label.name], subject.item.feed)
             records = (ops.find(graph.nodes[name].op) for name in needed)
             if len(needed) * 2 < len(graph.nodes) and all(r and r.pure for r in records):
                 tried += 1

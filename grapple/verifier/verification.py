@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any
 
 from grapple import ops
-from grapple.engines.protocol import check_engine
+from grapple.engines.running import check_engine
 from grapple.errors import (
     AssertionFailedError,
     GrappleError,
@@ -15,10 +15,10 @@ from grapple.errors import (
     StepLimitError,
     UnsupportedError,
 )
-from grapple.loading.guessing import needed_nodes
 from grapple.model.bulk import bulk
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import parse_ref
+from grapple.model.order import needed_nodes
 from grapple.ops import Trait
 from grapple.verifier.comparison import compare
 from grapple.verifier.declarations import Declarations
@@ -110,10 +110,8 @@ def is_same(before: GrapplerItem, after: GrapplerItem) -> bool:
 
 
 def _lost_parts(before: GrapplerItem, after: GrapplerItem, original: Subject) -> str:
-    nodes = original.graph.nodes
-    marked = {name for name, node in nodes.items() if node.attrs.get("_grappler_do_not_remove")}
-    gone = ((before.named_nodes() & nodes.keys()) | marked) - {n.name for n in after.graph.node}
-    if gone:
+    preserved = before.nodes_to_preserve() & original.graph.nodes.keys()
+    if gone := preserved - {node.name for node in after.graph.node}:
         return f"the preserved node {min(gone)!r} is gone"
     for role, old, new in (
         ("fetch", before.fetch, after.fetch),
@@ -341,7 +339,7 @@ def _as_effect(verdict: Verdict, before: Trace | None, after: Trace | None) -> V
 
 def _may_conflict(subject: Subject) -> bool:
     """Whether a step runs one of our ops that write, whose order would have to be checked."""
-    needed = needed_nodes(subject.graph, subject.item.fetch, subject.item.feed)
+    needed = needed_nodes(subject.graph.nodes, subject.item.fetch, subject.item.feed)
     records = [ops.find(subject.graph.nodes[name].op) for name in needed]
     return any(
         record is not None and record.has(Trait.WRITES | Trait.ASSERTS) for record in records

@@ -1,9 +1,9 @@
 """Keeps what a MetaGraphDef says about a graph true after nodes are gone."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
 from grapple.loading.guessing import VARIABLE_COLLECTIONS, tensor_names, variable_defs
-from grapple.model.nodes import Nodes, parse_ref
+from grapple.model.nodes import Node, parse_ref
 from grapple.model.order import VARIABLES
 from grapple.protos import GraphDef, MetaGraphDef
 
@@ -11,7 +11,7 @@ from grapple.protos import GraphDef, MetaGraphDef
 _CONTEXTS = ("cond_context", "while_context")
 
 
-def drop_stale_colocation(graph: GraphDef, nodes: Nodes) -> None:
+def drop_stale_colocation(graph: GraphDef, nodes: Mapping[str, Node]) -> None:
     """TensorFlow refuses a node that asks to be placed with a missing one."""
     for proto in graph.node:
         wishes = nodes[proto.name].attrs.get("_class")
@@ -25,7 +25,7 @@ def _present(names: list[str], nodes: Container[str]) -> bool:
     return all(parse_ref(name).node in nodes for name in names if name)
 
 
-def trimmed_meta(source: MetaGraphDef, nodes: Nodes) -> MetaGraphDef:
+def trimmed_meta(source: MetaGraphDef, nodes: Mapping[str, Node]) -> MetaGraphDef:
     """A copy without the signatures and collection entries that name a missing node."""
     meta = MetaGraphDef()
     meta.CopyFrom(source)
@@ -44,7 +44,7 @@ def trimmed_meta(source: MetaGraphDef, nodes: Nodes) -> MetaGraphDef:
     return meta
 
 
-def _variables_left(meta: MetaGraphDef, key: str, nodes: Nodes) -> list[bytes]:
+def _variables_left(meta: MetaGraphDef, key: str, nodes: Mapping[str, Node]) -> list[bytes]:
     """The entries of the variables that are still there, with their initializers."""
     kept = []
     for variable in variable_defs(meta, key):

@@ -22,6 +22,7 @@ class GraphPass:
     """A pass that edits a `Rewriter`. Neighbours in a pipeline share one, and one conversion."""
 
     name: str
+    is_built_in = False
 
     def run(self, graph: Rewriter) -> None:
         """Makes one sweep. The pipeline repeats it until nothing changes."""
@@ -109,7 +110,8 @@ class Pipeline:
         for edits_graph, stages in groupby(self.passes, lambda s: isinstance(s, GraphPass)):
             if edits_graph:
                 editors = [stage for stage in stages if isinstance(stage, GraphPass)]
-                with bulk(len(report.item.graph.node)):
+                # A user's pass runs under the collector as the user has it.
+                with bulk(len(report.item.graph.node) * all(e.is_built_in for e in editors)):
                     self._iterate(editors, report, fuel, after_each)
                 continue
             for stage in stages:
@@ -141,6 +143,7 @@ class Pipeline:
             try:
                 stage.run(graph)
                 graph.collect()
+                iter(graph)  # It finds a cycle that the pass has made.
             except Exception as error:
                 raise _failure(stage, error) from error
             if graph.version != version and len(graph.log) == logged and fuel is None:

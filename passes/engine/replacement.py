@@ -7,7 +7,7 @@ from typing import Any
 
 from grapple import ops
 from grapple.analysis.inference import UNKNOWN, infer_node
-from grapple.analysis.terms import Emitter, Expr, Operand, Output, Tensor, constant
+from grapple.analysis.terms import Emitter, Expr, Operand, Tensor, constant, substitute
 from grapple.errors import GrappleError
 from grapple.model import dtypes, tensors
 from grapple.model.nodes import Node, Ref
@@ -29,30 +29,6 @@ def call_with(function: Callable[..., Any], bound: Bindings) -> Any:
     return function(**{name: bound[name] for name in names if name in bound})
 
 
-def instantiate(
-    term: Any, lookup: Callable[[Var], Any], done: dict[Any, Any], as_example: bool = False
-) -> Any:
-    """A term with something in the place of each variable."""
-    if isinstance(term, (list, tuple)):
-        return type(term)([instantiate(part, lookup, done, as_example) for part in term])
-    if not isinstance(term, (Var, Expr, Output)):
-        return term
-    key = term.name if isinstance(term, Var) else term
-    if key not in done:
-        if isinstance(term, Var):
-            done[key] = lookup(term)
-        elif isinstance(term, Output):
-            done[key] = Output(instantiate(term.expr, lookup, done, as_example), term.port)
-        else:
-            attrs = {}
-            for name, value in term.attrs.items():
-                if not (as_example and isinstance(value, Var)):
-                    attrs[name] = instantiate(value, lookup, done, as_example)
-            args = instantiate(term.args, lookup, done, as_example) if term.args else ()
-            done[key] = Expr(term.op.partition("|")[0], args, attrs)
-    return done[key]
-
-
 class Application:
     """One rewrite: built aside, checked, and only then put into the graph."""
 
@@ -65,7 +41,9 @@ class Application:
             replacement = call_with(replacement, bound)
         if replacement is None:
             raise Refusal("its replacement declined")
-        self._results = self._build(instantiate(replacement, lambda var: bound[var.name], {}))
+        self._results = self._build(
+            substitute(replacement, lambda x: bound[x.name] if isinstance(x, Var) else x)
+        )
         # The nodes that the rewrite takes apart: those in the pattern, and any that the
         # replacement reached through.
         self._opened = {value.node.name: value for _, value in bound[""]}

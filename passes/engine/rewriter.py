@@ -1,13 +1,17 @@
 """The graph as a pass sees it: with static facts about each node, and a log of each rewrite."""
 
+import dataclasses
 from collections.abc import Container, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from grapple import ops
+from grapple.analysis.functions import complete
 from grapple.analysis.inference import UNKNOWN, infer_node, input_statics
+from grapple.analysis.terms import Emitter, Expr, Tensor, substitute
 from grapple.analysis.validation import CheckedGraph, is_ref
+from grapple.errors import InvalidGraphError
 from grapple.model import dtypes
 from grapple.model.dtypes import Array, DType
 from grapple.model.graph import Graph
@@ -55,12 +59,9 @@ class Rewriter(Graph):
     ) -> None:
         checked = CheckedGraph(item.graph)
         checked.check_item(item)
-        marked = [
-            n for n, node in checked.nodes.items() if node.attrs.get("_grappler_do_not_remove")
-        ]
         queues = [parse_ref(runner.queue_name).node for runner in item.queue_runners]
-        preserved = [name for name in item.named_nodes() if name in checked.nodes]
-        super().__init__(checked.nodes, preserved + marked + queues, map(parse_ref, item.feed))
+        preserved = [*(item.nodes_to_preserve() & checked.nodes.keys()), *queues]
+        super().__init__(checked.nodes, preserved, map(parse_ref, item.feed))
         self.item = item
         self.library = checked.library
         self.fast_math = fast_math
@@ -83,12 +84,16 @@ class Rewriter(Graph):
         if seen is None:
             yield from self
             return
-        dirty: set[str] = set()
-        for node in self if seen < len(self.touched) else ():
+        # What edits before this sweep have reached, and what its own edits reach.
+        stale = self.descendants(filter(self.__contains__, set(self.touched[seen:])))
+        dirty, seen = set[str](), len(self.touched)
+        for node in self if stale else ():
             if seen < len(self.touched):
                 dirty.update(self.touched[seen:])
                 seen = len(self.touched)
-            if node.name in dirty or not dirty.isdisjoint(node.predecessors()):
+            if node.name in stale:
+                yield node
+            elif dirty and (node.name in dirty or not dirty.isdisjoint(node.predecessors())):
                 dirty.add(node.name)
                 yield node
 
@@ -187,7 +192,65 @@ class Rewriter(Graph):
         while stale:
             name = stale.pop()
             if self._facts.pop(name, None) is not None:
-                stale += self._readers[name]
+                stale += self._digraph.successors(name)
+
+    # Edits that take expressions. Their operands may be nodes and `Ref`s of this graph.
+
+    def tensor(self, source: Ref | Node) -> Tensor:
+        """An operand for `+`, `<` and the other operators."""
+        ref = Ref(source.name) if isinstance(source, Node) else source
+        return Tensor(ref, self.static(ref).dtype)
+
+    def add(self, node: Node | Expr) -> Node:
+        """Adds a node, or those of an expression, and gives the last."""
+        return (
+            super().add(complete(node)) if isinstance(node, Node) else self[self._emit(node).node]
+        )
+
+    def replace(self, node: Node, by: Any = None, *, even_if_fetched: bool = False) -> Node:
+        """Puts an expression or a tensor in a node's place, with its name and device, and with
+        all that it waited for. Without `by`, `node` takes the place of the one of its name."""
+        if by is None:
+            return super().replace(complete(node), even_if_fetched=even_if_fetched)
+        node = self[node.name]
+        new = self._emit(by, node.device)
+        if new.node == node.name or node.name in self[new.node].predecessors():
+            raise InvalidGraphError(f"what replaces {node} can't read it")
+        last = self[new.node] if isinstance(by, Expr) else None
+        kept = last.inputs if last else (new,)
+        waits = [name for ref in node.inputs if ref not in kept for name in self.controls_for(ref)]
+        controls = tuple(dict.fromkeys([*node.controls, *waits, *(last.controls if last else ())]))
+        if last is None:
+            return self.forward(node, [new], controls)
+        self.remove([last.name])
+        return self.replace(dataclasses.replace(last, name=node.name, controls=controls))
+
+    def rewire(
+        self, node: Node, inputs: Iterable[Any] | None = None, controls: Iterable[Any] | None = None
+    ) -> None:
+        if inputs is not None:
+            inputs = [x if type(x) is Ref else self._emit(x, node.device) for x in inputs]
+        if controls is not None:
+            controls = [x if type(x) is str else self._emit(x, node.device).node for x in controls]
+        super().rewire(node, inputs, controls)
+
+    def _emit(self, term: Any, device: str = "") -> Ref:
+        read: list[Tensor] = []
+
+        def operand(leaf: Any) -> Any:
+            if isinstance(leaf, Ref | Node | Tensor):
+                read.append(leaf if isinstance(leaf, Tensor) else self.tensor(leaf))
+                return read[-1]
+            return leaf
+
+        def add(node: Node) -> None:
+            inner = [x.ref for x in read if not node.inputs and self.loop_depth(x.ref.node)]
+            ties = self.controls_for(inner[0]) if inner else ()  # of a Const to its loop
+            placed = {"controls": (*node.controls, *ties), "device": node.device or device}
+            self.add(dataclasses.replace(node, **placed))  # type: ignore[arg-type]
+
+        emitter = Emitter(lambda expr: self.fresh_name(expr.name or expr.op.lstrip("_")), add)
+        return emitter.emit(substitute(term, operand)).ref
 
     # Edits that keep the dependencies
 

@@ -1,6 +1,6 @@
 """Rules, and the sweeps that try them on each node."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from grapple import expr
-from grapple.analysis.terms import Expr, Output, operands_of
+from grapple.analysis.terms import Expr, Output, operands_of, substitute
 from grapple.errors import GrappleError
 from grapple.model.dtypes import DType, as_dtype
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import Node, Nodes, Ref, parse_ref
+from grapple.model.nodes import Node, Ref, parse_ref
 from grapple.passes.engine.matching import Matcher, Value, Var, op_names, ports_of
 from grapple.passes.engine.pipeline import GraphPass
-from grapple.passes.engine.replacement import Application, Refusal, call_with, instantiate
+from grapple.passes.engine.replacement import Application, Refusal, call_with
 from grapple.passes.engine.rewriter import Rewriter
 
 # A rule may fire again on its own result, this many times in one sweep.
@@ -40,7 +40,7 @@ class Rule(GraphPass):
         """An item on which the rule fires: its test, and a pattern for the generator."""
         example = self.given_example
         if example is None:
-            example = instantiate(self.pattern, _example_operand, {}, as_example=True)
+            example = _example_of(self.pattern)
         if callable(example):
             example = example()
         if isinstance(example, GrapplerItem):
@@ -126,12 +126,24 @@ def rule(
     return Rule(name, pattern, replacement, when, allowed, example, fast_math, shared)
 
 
-def _example_operand(var: Var) -> Any:
-    return (
-        [[0.5, 2.0, -3.0], [1.5, -0.25, 4.0]]
-        if var.constant
-        else expr.placeholder(var.name, [2, 3])
-    )
+def _example_of(pattern: Expr) -> Expr:
+    """With an input or a constant for each variable, and no attr that is a variable."""
+    made: dict[Any, Any] = {}
+    leaves: dict[str, Any] = {}
+
+    def operand(leaf: Any) -> Any:
+        if not isinstance(leaf, Var):
+            return leaf
+        value = [[0.5, 2.0, -3.0], [1.5, -0.25, 4.0]]
+        return leaves.setdefault(
+            leaf.name, value if leaf.constant else expr.placeholder(leaf.name, [2, 3])
+        )
+
+    example: Expr = substitute(pattern, operand, made)
+    for part, copy in made.items():
+        copy.name = ""
+        copy.attrs = {k: v for k, v in part.attrs.items() if not isinstance(v, Var)}
+    return example
 
 
 class RuleSet(GraphPass):
@@ -159,7 +171,7 @@ class _Index:
                 self.by_op.setdefault(name, []).append(member)
         self._numbers = {n for r in rules for signs in r.signs for n in signs if isinstance(n, int)}
 
-    def candidates(self, node: Node, nodes: Nodes) -> list[Rule]:
+    def candidates(self, node: Node, nodes: Mapping[str, Node]) -> list[Rule]:
         """A node's signs are its dtype, its inputs' ops, and each constant's first element."""
         signs: dict[Any, None] = dict.fromkeys(ports_of(node)[1][:1])
         for ref in node.inputs:

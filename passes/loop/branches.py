@@ -11,7 +11,7 @@ import numpy as np
 from grapple import ops
 from grapple.model import dtypes
 from grapple.model.nodes import Node, Ref
-from grapple.model.order import ENTERS, MERGES, NEXT_ITERATIONS, SWITCHES, reachable
+from grapple.model.order import ENTERS, MERGES, NEXT_ITERATIONS, SWITCHES
 from grapple.ops import Trait
 from grapple.passes.engine.rewriter import Rewriter
 
@@ -82,7 +82,7 @@ class _Deadness:
         self.nodes: set[str] = set()
         spared = self._spread()
         undecided = [n for n, node in graph.nodes.items() if "Switch" in node.op and n not in taken]
-        self._in_doubt = reachable(undecided + spared, graph.digraph.successors)
+        self._in_doubt = graph.descendants(undecided + spared)
         self._effects = self._effects_before()
 
     def is_dead(self, ref: Ref) -> bool:
@@ -140,16 +140,16 @@ class _Deadness:
 
     def _effects_before(self) -> dict[str, list[str]]:
         """A run carries out all that a fetch depends on, also by way of a dead node."""
-        graph = self._graph
+        graph, digraph = self._graph, self._graph.digraph
         region = self.nodes | {ref.node for ref in self._ports}
         effects = [
             n for n, node in graph.nodes.items() if n not in self.nodes and _has_effect(node)
         ]
         found: dict[str, list[str]] = defaultdict(list)
-        for source in reachable(effects, graph.digraph.successors):
+        for source in filter(graph.descendants(effects).__contains__, graph.nodes):
             pending = [] if source in region else [source]
             while pending:
-                for name in graph.digraph.successors(pending.pop()):
+                for name in digraph.successors(pending.pop()):
                     kept = found[name]
                     if name in region and source not in kept and len(kept) <= _MAX_KEPT_EFFECTS:
                         kept.append(source)

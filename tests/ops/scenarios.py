@@ -9,7 +9,7 @@ import pytest
 
 from grapple import GrappleError
 from grapple.engines.bridge import all_node_defs
-from grapple.engines.protocol import prepare
+from grapple.engines.running import prepare
 from grapple.model import dtypes
 
 

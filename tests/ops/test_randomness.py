@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from grapple.engines.protocol import evaluate, prepare
+from grapple.engines.running import evaluate, prepare
 from grapple.expr import const, item, op
 from grapple.model import dtypes
 from tests.ops.scenarios import assert_engines_agree, assert_engines_refuse

@@ -6,7 +6,7 @@ So the two are compared where order can't matter, and at convergence.
 import numpy as np
 import pytest
 
-from grapple.engines.protocol import evaluate, prepare
+from grapple.engines.running import evaluate, prepare
 from grapple.expr import const, item, op
 from grapple.ops.state.sdca_losses import LOSSES
 from tests.ops.scenarios import assert_engines_agree, assert_engines_refuse

@@ -3,7 +3,7 @@ import pytest
 
 from grapple.expr import const, function, item, op, placeholder
 from grapple.model.nodes import decode_nodes, parse_ref
-from grapple.model.order import VARIABLES, ancestors
+from grapple.model.order import VARIABLES, needed_nodes
 from grapple.passes import DEFAULT, Pipeline, default_pipeline
 from grapple.passes.freeze import freeze
 from tests.passes.structures import count, counter, loop_item, optimized
@@ -25,7 +25,7 @@ def read_by_fetches(subject):
     nodes = decode_nodes(subject.graph)
     for node in nodes.values():
         node.controls = ()
-    needed = ancestors(nodes, [parse_ref(name).node for name in subject.fetch])
+    needed = needed_nodes(nodes, [parse_ref(name).node for name in subject.fetch])
     return {name for name in needed if nodes[name].op in VARIABLES}
 
 

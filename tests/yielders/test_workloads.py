@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from grapple import GrappleError
-from grapple.engines.protocol import evaluate, prepare
+from grapple.engines.running import evaluate, prepare
 from grapple.files.writing import save
 from grapple.interpreter.session import Session
 from grapple.yielders.workloads import sdca

@@ -8,6 +8,7 @@ import numpy as np
 
 from grapple.errors import GrappleError
 from grapple.model.item import GrapplerItem
+from grapple.ops.sampling import Source
 from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.menu import Menu
 from grapple.yielders.generator.motifs import algebra, operators, state, structure, twins, walks
@@ -15,7 +16,6 @@ from grapple.yielders.generator.motifs.structure import Motif
 from grapple.yielders.generator.operands import Picker
 from grapple.yielders.generator.planting import Pattern, built_in_patterns, patterns_of, plant
 
-DEFAULT_OPS, MAX_OPS = 30, 100_000
 _PATTERN_KINDS = 16
 
 _ALGEBRA: dict[Motif, int] = {
@@ -102,8 +102,9 @@ class Composer:
     def _holding(self, holder: Callable[[Picker, Motif], Known], p: Picker) -> Known:
         return holder(p, p.choice(self._pure))
 
-    def compose(self, seed: int, index: int, num_ops: int, item_id: str) -> GrapplerItem:
-        p = Picker(self.menu, f"{seed}/{index}")
+    def compose(self, source: Source, index: int, pair: int, num_ops: int) -> GrapplerItem:
+        """`pair` picks two ops to chain, in one item of three."""
+        p = Picker(self.menu, source)
         sketch = p.sketch
         sketch.wanted_ops = num_ops
         with np.errstate(all="ignore"):
@@ -112,7 +113,7 @@ class Composer:
             if not sketch.is_full:
                 self._leads[index % len(self._leads)][1](p)
             if sketch.ops + 2 <= num_ops and index % 3 == 1:
-                walks.every_pair(p, seed * 7919 + index // 3)
+                walks.every_pair(p, pair)
             for _ in range(50 * num_ops):
                 if sketch.is_full:
                     break
@@ -126,4 +127,4 @@ class Composer:
             if not sketch.top.pool:
                 raise GrappleError("no graph can be made of these ops and dtypes")
             del p.sketch  # The two point at each other.
-            return sketch.finish(item_id)
+            return sketch.finish()

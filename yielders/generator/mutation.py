@@ -1,22 +1,18 @@
 """Items that are a user's own model, with small changes."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 
 from grapple.analysis.validation import is_ref
-from grapple.engines.protocol import evaluate
 from grapple.engines.reference import ReferenceEngine
+from grapple.engines.running import evaluate
 from grapple.errors import GrappleError
-from grapple.interpreter.plan import Step
-from grapple.interpreter.state import Scope
+from grapple.interpreter.recording import Recorder
 from grapple.model import dtypes
-from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import Node, Nodes, decode_nodes, encode_nodes
 from grapple.model.order import ENTERS, SWITCHES, topological
 from grapple.ops import all_ops
+from grapple.ops.sampling import Draw, Source
 from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.menu import Menu, siblings
 from grapple.yielders.generator.motifs.twins import changed_attrs
@@ -41,35 +37,31 @@ class Mutator:
                 or not guarded.isdisjoint(node.predecessors())
             ):
                 guarded.add(node.name)
-        self._sites: list[tuple[Node, int, Array]] = []
-
-        def note(scope: Scope, step: Step, inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
-            if scope.depth == 0 and step.node.name not in guarded:
-                for position, (ref, x) in enumerate(zip(step.node.inputs, inputs)):
-                    if (
-                        isinstance(x, np.ndarray)
-                        and dtypes.is_inexact(x.dtype)
-                        and not is_ref(nodes[ref.node], ref.port)
-                    ):
-                        self._sites.append((step.node, position, x))
-            return outputs
-
-        with engine.start(model.feed, note) as instance:
-            self._sites.clear()
+        recorder = Recorder(last=True)
+        with engine.start(model.feed, recorder) as instance:
+            recorder.ran.clear()
             instance.step()
+        self._sites = [
+            (nodes[name], position, recorder.values[ref])
+            for name in recorder.ran
+            for position, ref in enumerate(nodes[name].inputs)
+            if name not in guarded and ref in recorder.values
+            if dtypes.is_inexact(recorder.values[ref].dtype)
+            and not is_ref(nodes[ref.node], ref.port)
+        ]
         if not self._sites:
             raise GrappleError(
                 f"model {model.id!r} has no float tensor outside control flow to mutate"
             )
 
-    def mutate(self, seed: int, index: int, item_id: str) -> GrapplerItem:
-        for attempt in range(_ATTEMPTS):
-            p = Picker(self._menu, f"{seed}/{index}/{attempt}", prefix=f"mutation_{index}/")
+    def mutate(self, source: Source, index: int) -> GrapplerItem:
+        source = Draw(source).random
+        for _ in range(_ATTEMPTS):
+            p = Picker(self._menu, source, prefix=f"mutation_{index}/")
             item = self._model.with_graph(self._model.graph)
             nodes = decode_nodes(item.graph)
             with np.errstate(all="ignore"):
                 changed = [self._change(p, nodes) for _ in range(p.integer(1, 3))]
-            item.id = item_id
             item.graph = encode_nodes([*nodes.values(), *p.sketch.top.nodes], item.graph)
             item.feed |= p.sketch.feed
             try:

@@ -8,7 +8,7 @@ import numpy as np
 from grapple.model import dtypes
 from grapple.model.dtypes import Array, DType
 from grapple.ops import Op, all_ops
-from grapple.ops.sampling import Draw
+from grapple.ops.sampling import Draw, Source
 from grapple.yielders.generator.kinship import COUNTERPARTS, KIN, words
 from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.menu import Menu, main_dtypes
@@ -24,8 +24,8 @@ _INT_SPECIALS = (0, 0, 1, 1, -1, -1, 2, 2, 2, 4, 4, 3, 8, -2)
 class Picker(Draw):
     """The `Draw` that an op's recipe gets. It owns the sketch that the op goes into."""
 
-    def __init__(self, menu: Menu, seed: int | str, prefix: str = "") -> None:
-        super().__init__(seed)
+    def __init__(self, menu: Menu, source: Source, prefix: str = "") -> None:
+        super().__init__(source)
         self.menu = menu
         self.main_dtype = self.choice(menu.weighted_dtypes)
         self._awkward = self.choice((0, 0.1, 0.3, 0.7)) if "special-values" in menu.features else 0

@@ -14,7 +14,7 @@ from grapple.model.attrs import Attrs
 from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import Node, Ref, parse_ref
-from grapple.model.order import ancestors, topological
+from grapple.model.order import needed_nodes, topological
 from grapple.ops import all_ops
 from grapple.yielders.generator.kinship import KIN, words
 from grapple.yielders.generator.known import Known
@@ -54,7 +54,7 @@ def patterns_of(example: Any, name: str = "") -> list[Pattern]:
         root = graph.nodes[parse_ref(fetch).node]
         if root.op == "Identity" and root.name.startswith("out"):
             root = graph.nodes[root.inputs[0].node]
-        needed = ancestors(graph.nodes, [root.name])
+        needed = needed_nodes(graph.nodes, [root.name])
         found.append(Pattern(name or example.id, [n for n in ordered if n.name in needed], feed))
     return found
 

@@ -233,7 +233,7 @@ class Sketch:
 
     # The item
 
-    def finish(self, item_id: str) -> GrapplerItem:
+    def finish(self) -> GrapplerItem:
         """Fetches all that nothing reads, mostly behind an Identity, as passes spare fetches."""
         d = self.draw
         read = {x.node for x in self.top.pool if x.used}
@@ -274,7 +274,7 @@ class Sketch:
         for region in self._regions:
             region.forget()
         return GrapplerItem(
-            item_id, graph, self.feed, fetch, self.init_ops, [], self.runners, self.variables
+            "", graph, self.feed, fetch, self.init_ops, [], self.runners, self.variables
         )
 
 

@@ -1,0 +1,43 @@
+"""The engines by name, and `evaluate`."""
+
+import numpy as np
+
+from grapple.engines.bridge import tensorflow
+from grapple.engines.protocol import Engine
+from grapple.errors import GrappleError
+from grapple.model.bulk import bulk
+from grapple.model.dtypes import Array
+from grapple.model.item import GrapplerItem
+
+ENGINES = ("reference", "tensorflow")
+
+
+def prepare(item: GrapplerItem, engine: str = "reference", threads: int = 0) -> Engine:
+    """`threads` limits TensorFlow's. The reference engine runs an item in the calling thread."""
+    check_engine(engine)
+    if engine == "reference":
+        from grapple.engines.reference import ReferenceEngine
+
+        return ReferenceEngine(item)
+    from grapple.engines.tensorflow import TensorFlowEngine
+
+    return TensorFlowEngine(item, threads)
+
+
+def check_engine(engine: str) -> None:
+    if engine not in ENGINES:
+        raise GrappleError(f"unknown engine {engine!r}; choose from {', '.join(ENGINES)}")
+
+
+def load_engine(engine: str) -> None:
+    if engine == "tensorflow":
+        tensorflow()
+
+
+def evaluate(item: GrapplerItem, engine: str = "reference") -> list[Array]:
+    """Runs the init ops, starts the queue runners, and gives one array per fetch.
+
+    A fetch that has no output, such as a training op, gives an empty array.
+    """
+    with bulk(len(item.graph.node)), prepare(item, engine).start(item.feed) as instance:
+        return [np.empty(0, np.float32) if v is None else v.copy() for v in instance.step()]

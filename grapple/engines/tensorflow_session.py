@@ -1,0 +1,110 @@
+"""TensorFlow's Session, with optimization off."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from grapple.engines.bridge import all_node_defs, error_text, tensorflow, unoptimized_config
+from grapple.errors import (
+    AssertionFailedError,
+    InvalidGraphError,
+    OutOfRangeError,
+    RunError,
+    StepLimitError,
+)
+from grapple.limits import MAX_TENSORFLOW_SECONDS
+from grapple.model.nodes import parse_ref
+from grapple.protos import GraphDef
+
+_BLOCKED_SECONDS = 10  # the time limit of a run that could be waiting on a queue
+_MAX_CPUS = 64
+
+
+class TensorFlowGraph:
+    """A graph imported into TensorFlow. With `soft_placement`, a missing device is no error.
+
+    `optimize` turns Grappler on, and fills in its RewriterConfig.
+    """
+
+    def __init__(
+        self,
+        graph: GraphDef,
+        soft_placement: bool = True,
+        threads: int = 0,
+        optimize: Callable[[Any], None] | None = None,
+    ) -> None:
+        tf = tensorflow()
+        self.config = unoptimized_config()
+        if optimize is not None:
+            self.config.graph_options.rewrite_options.Clear()
+            optimize(self.config.graph_options.rewrite_options)
+        inner_config = self.config.SerializeToString()
+        graph_def = tf.compat.v1.GraphDef.FromString(graph.SerializeToString())
+        cpus, waits = 1, False
+        for node in all_node_defs(graph_def):
+            if node.op.endswith("PartitionedCall"):  # A call is optimized under its own config.
+                node.attr["config_proto"].s = inner_config
+            waits |= node.op.startswith("Queue")
+            if cpu := re.search(r"cpu:(\d{1,4})", node.device, re.IGNORECASE):
+                cpus = max(cpus, int(cpu[1]) + 1)
+        self.config.device_count["CPU"] = min(cpus, _MAX_CPUS)
+        self.config.allow_soft_placement = soft_placement
+        self.config.graph_options.place_pruned_graph = optimize is None  # or Grappler is skipped
+        self.config.inter_op_parallelism_threads = self.config.intra_op_parallelism_threads = (
+            threads
+        )
+        self.config.use_per_session_threads = threads > 0
+        seconds = _BLOCKED_SECONDS if waits else MAX_TENSORFLOW_SECONDS
+        self.config.operation_timeout_in_ms = seconds * 1000
+        self.graph = tf.Graph()
+        try:
+            with self.graph.as_default():
+                tf.import_graph_def(graph_def, name="")
+        except (ValueError, TypeError, tf.errors.OpError) as error:
+            raise InvalidGraphError(f"TensorFlow refuses the graph: {error_text(error)}") from None
+
+    def element(self, name: str) -> Any:
+        """The tensor of this name, or the op if it has no outputs or the name starts with `^`."""
+        ref = parse_ref(name)
+        operation = self.graph.get_operation_by_name(ref.node)
+        if name.startswith("^") or not operation.outputs:
+            return operation
+        if ref.port >= len(operation.outputs):
+            raise InvalidGraphError(f"node {ref.node!r} has no output {ref.port}")
+        return operation.outputs[ref.port]
+
+
+class TensorFlowSession:
+    """TensorFlow's Session, with grapple's names, arrays and errors."""
+
+    def __init__(self, graph: TensorFlowGraph) -> None:
+        self.graph = graph
+        self.session = tensorflow().compat.v1.Session(graph=graph.graph, config=graph.config)
+
+    def run(self, fetches: Sequence[Any], feed_dict: Mapping[Any, Any] | None = None) -> list[Any]:
+        def element(key: Any) -> Any:
+            return self.graph.element(key) if isinstance(key, str) else key
+
+        errors = tensorflow().errors
+        elements = [element(fetch) for fetch in fetches]
+        feed = {element(key): value for key, value in (feed_dict or {}).items()}
+        try:
+            results = self.session.run(elements, feed)
+        except errors.DeadlineExceededError:
+            seconds = self.graph.config.operation_timeout_in_ms // 1000
+            raise StepLimitError(f"TensorFlow blocked or ran for over {seconds} seconds") from None
+        except errors.OutOfRangeError as error:
+            raise OutOfRangeError(f"TensorFlow: {error_text(error)}") from None
+        except (errors.OpError, ValueError, TypeError) as error:
+            text = error_text(error)
+            asserted = "assertion failed" in text or "Tensor had " in text
+            raise (AssertionFailedError if asserted else RunError)(f"TensorFlow: {text}") from None
+        return [
+            value if value is None else np.asarray(value, object if type(value) is bytes else None)
+            for value in results
+        ]
+
+    def close(self) -> None:
+        self.session.close()
