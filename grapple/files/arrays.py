@@ -10,6 +10,7 @@ from tokenize import TokenError
 import numpy as np
 
 from grapple.errors import FileError, LimitError
+from grapple.files.foreign import refuse_lfs_pointer
 from grapple.files.reading import PathLike, naming, read_bytes
 from grapple.limits import check_tensor_size
 from grapple.model import dtypes, tensors
@@ -36,6 +37,7 @@ _DAMAGE = (
 def read_arrays(path: PathLike) -> dict[str, Array]:
     with naming(path):
         data = read_bytes(path)
+        refuse_lfs_pointer(data)
         try:
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
                 return {n.removesuffix(".npy"): _read(archive, n) for n in archive.namelist()}

@@ -18,6 +18,7 @@ from google.protobuf.message import DecodeError
 from grapple.errors import FileError, GrappleError, LimitError
 from grapple.files import checkpoint_paths
 from grapple.files.checksum import masked_crc32c
+from grapple.files.foreign import refuse_foreign, refuse_lfs_pointer
 from grapple.files.reading import read_bytes
 from grapple.files.table import Cursor, read_table
 from grapple.limits import check_tensor_size
@@ -124,7 +125,9 @@ def _size(file: Path) -> int:
 
 
 def _table(file: Path) -> dict[bytes, bytes]:
-    records = read_table(read_bytes(file) if _size(file) else b"")
+    data = read_bytes(file) if _size(file) else b""
+    refuse_foreign(data)
+    records = read_table(data)
     if b"" not in records:
         raise FileError("not a TensorFlow checkpoint: it has no header")
     return records
@@ -192,9 +195,11 @@ class _Bundle:
         with _blaming(path):
             check_tensor_size([max(size, 1) for size in shape], tensor.dtype.itemsize)
             check_tensor_size([entry.size], 1)
-            if entry.offset + entry.size > _size(path):
-                raise FileError(f"the file is cut short: it ends before {tensor.key!r} does")
+            size = _size(path)
             with path.open("rb") as file:
+                refuse_lfs_pointer(file.read(64))
+                if entry.offset + entry.size > size:
+                    raise FileError(f"the file is cut short: it ends before {tensor.key!r} does")
                 file.seek(entry.offset)
                 raw = file.read(entry.size)
             if tensor.dtype == dtypes.string:

@@ -13,12 +13,15 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from grapple.errors import FileError, GrappleError, LimitError
+from grapple.files.foreign import refuse_foreign
 from grapple.files.item_format import is_item
 from grapple.limits import MAX_FILE_BYTES, MAX_MESSAGE_DEPTH
 from grapple.protos import GraphDef, MetaGraphDef, SavedModel
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Stored: TypeAlias = GraphDef | MetaGraphDef | SavedModel
+
+SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 
 _KINDS: tuple[type[Stored], ...] = (MetaGraphDef, SavedModel, GraphDef)
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
@@ -58,10 +61,15 @@ def read_bytes(path: PathLike) -> bytes:
 
 def saved_model_file(folder: Path) -> Path | None:
     names = {path.name.lower(): path for path in folder.iterdir()}
-    return names.get("saved_model.pb") or names.get("saved_model.pbtxt")
+    return next((names[name] for name in SAVED_MODEL_FILES if name in names), None)
+
+
+def is_binary(data: bytes) -> bool:
+    return _CONTROL_BYTE.search(data, 0, 4096) is not None
 
 
 def parse(data: bytes) -> Stored:
+    refuse_foreign(data)
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise FileError("the file is UTF-16 text; save it as UTF-8")
     control = _CONTROL_BYTE.search(data, 0, 4096)
@@ -85,12 +93,12 @@ def _parse_binary(data: bytes) -> Stored | None:
             continue
         # Bytes of one kind often parse as another, but never into something with a real node.
         nodes = _first_graph(message).node
-        if _is_item(message) or (nodes and nodes[0].name and _OP_NAME.fullmatch(nodes[0].op)):
+        if holds_item(message) or (nodes and nodes[0].name and _OP_NAME.fullmatch(nodes[0].op)):
             return message
     return None
 
 
-def _is_item(message: Stored) -> bool:
+def holds_item(message: Stored) -> bool:
     """An item says what it is, so its graph may be anything that a faulty pass left."""
     return isinstance(message, MetaGraphDef) and is_item(message)
 
@@ -137,6 +145,6 @@ def _parse_text(data: bytes) -> Stored:
         place = re.sub(r"^(\d+):(\d+) : ", r"line \1, column \2: ", str(error))
         detail = place if len(place) < 300 else f"{place[:150]} ... {place[-150:]}"
         raise FileError(f"not a valid {kind.DESCRIPTOR.name}, or cut short: {detail}") from None
-    if not (_is_item(message) or _first_graph(message).node):
+    if not (holds_item(message) or _first_graph(message).node):
         raise FileError("its graph has no nodes")
     return message
