@@ -19,6 +19,7 @@ class FileInputYielder:
 
     A file that holds no valid graph is skipped. `skipped` then has it with the reason, and so does
     a warning on the logger `grapple`, or `on_skip` if given. With `cycle`, it starts over for ever.
+    A path that doesn't exist raises a FileError, before the first item.
     """
 
     def __init__(
@@ -35,7 +36,8 @@ class FileInputYielder:
     def __iter__(self) -> Iterator[GrapplerItem]:
         while True:
             found = False
-            for path in self._candidates():
+            # All at once, so that nothing that the caller writes meanwhile is taken for an input.
+            for path in list(self._candidates()):
                 try:
                     item = load(path)
                     with naming(path):
@@ -50,6 +52,9 @@ class FileInputYielder:
 
     def _candidates(self) -> Iterator[PathLike]:
         for path in self.paths:
+            if path != "-":
+                with naming(path):
+                    os.stat(path)
             yield from self._under(Path(path)) if path != "-" and os.path.isdir(path) else [path]
 
     def _under(self, folder: Path) -> Iterator[Path]:

@@ -289,7 +289,7 @@ def folder(tmp_path):
 
 
 def test_the_yielder_walks_folders_in_order_and_says_what_it_skips(folder, caplog):
-    yielder = FileInputYielder([folder, folder / "missing.pb", str(folder / "a.pbtxt")])
+    yielder = FileInputYielder([folder, str(folder / "a.pbtxt")])
     with caplog.at_level(logging.WARNING, "grapple"):
         assert [found.id for found in yielder] == [staged().id, "graph", "model", staged().id]
     assert {path.name: reason for path, reason in yielder.skipped.items()} == {
@@ -298,9 +298,13 @@ def test_the_yielder_walks_folders_in_order_and_says_what_it_skips(folder, caplo
         "e-invalid.pb": "fetch 'gone' is not in the graph",
         "f-pipe": "not a regular file",
         "g-link": "not a regular file",
-        "missing.pb": "No such file or directory",
     }
     assert caplog.messages == [f"skipped {path}: {why}" for path, why in yielder.skipped.items()]
+
+
+def test_the_yielder_refuses_a_missing_path_before_the_first_item(folder):
+    with pytest.raises(FileError, match=r"typo\.pb: No such file"):
+        next(iter(FileInputYielder([folder / "a.pbtxt", folder / "typo.pb"])))
 
 
 def test_the_yielder_cycles_and_reports_each_skip_once(folder):
