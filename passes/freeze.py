@@ -36,7 +36,7 @@ class _Uses:
 
 @graph_pass("freeze")
 def freeze(graph: Rewriter) -> None:
-    """Makes constants of the variables that no fetch, keep op or queue runner writes.
+    """Makes constants of the variables that no fetch, signature, keep op or runner writes.
 
     Their readers are rewired. A variable stays for as long as an init op or the saver needs it.
     """
@@ -45,7 +45,9 @@ def freeze(graph: Rewriter) -> None:
     inline.run(graph)
     item = graph.item
     enqueues = [name for runner in item.queue_runners for name in runner.enqueue_op_name]
+    served = [n for n in item.served() if n not in item.init_ops and parse_ref(n).node in graph]
     step = _needed(graph, [*item.fetch, *item.keep_ops, *enqueues])
+    step |= _needed(graph, served, past_feeds=True)  # What one signature feeds, another computes.
     setup = _needed(graph, item.init_ops)
     at_setup = _uses(graph, setup)
     stored = {key_of(graph[name]): value for name, value in item.variables.items() if name in graph}
@@ -67,10 +69,12 @@ def freeze(graph: Rewriter) -> None:
                     _read_constant(graph, graph[reader.name], ref, constants[ref], values[key])
 
 
-def _needed(graph: Rewriter, names: Iterable[str]) -> dict[str, None]:
+def _needed(graph: Rewriter, names: Iterable[str], past_feeds: bool = False) -> dict[str, None]:
+    fed = set() if past_feeds else set(map(parse_ref, graph.item.feed))
+
     def sources(name: str) -> list[str]:
         node = graph[name]
-        return [*(ref.node for ref in node.inputs if ref not in graph.fed), *node.controls]
+        return [*(ref.node for ref in node.inputs if ref not in fed), *node.controls]
 
     return reachable([parse_ref(name).node for name in names], sources)
 

@@ -10,6 +10,7 @@ from grapple.protos.graph_pb2 import (
     OpDef,
 )
 from grapple.protos.meta_graph_pb2 import (
+    AssetFileDef,
     CollectionDef,
     MetaGraphDef,
     QueueRunnerDef,
@@ -21,6 +22,7 @@ from grapple.protos.objects_pb2 import VariableDef
 from grapple.protos.tensor_pb2 import DataType, TensorProto, TensorShapeProto
 
 __all__ = [
+    "AssetFileDef",
     "AttrValue",
     "CollectionDef",
     "DataType",

@@ -7,6 +7,7 @@ from functools import cache
 from itertools import cycle
 from typing import Any, Self
 
+from grapple.engines.assets import asset_feed
 from grapple.engines.protocol import Contents
 from grapple.errors import InvalidGraphError, OutOfRangeError
 from grapple.interpreter.executor import NO_POOLS, Pools, Run
@@ -44,6 +45,7 @@ class ReferenceEngine:
         self.pools = pools
         self.program = Program(item.graph, borrow)
         self.program.check_item(item)
+        self._assets = asset_feed(item, self.program.nodes)
         self._requests: dict[Any, Request] = {}
 
     def request(
@@ -51,7 +53,7 @@ class ReferenceEngine:
     ) -> Request:
         key = tuple(fetches), tuple(targets), writes_first
         if key not in self._requests:
-            self._requests[key] = Request(self.program, self.item.feed, *key)
+            self._requests[key] = Request(self.program, self.item.feed | self._assets, *key)
         return self._requests[key]
 
     def start(
@@ -64,7 +66,8 @@ class ReferenceEngine:
         state = State(observer=observer)
         state.writes_first = writes_first
         state.loop_limit = min(loop_limit or state.loop_limit, state.loop_limit)
-        return ReferenceInstance(self, state, list(map(feed.__getitem__, self.item.feed)))
+        values = [*map(feed.__getitem__, self.item.feed), *self._assets.values()]
+        return ReferenceInstance(self, state, values)
 
 
 class ReferenceInstance:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from grapple.analysis.validation import CheckedGraph
+from grapple.engines.assets import asset_feed, place_assets
 from grapple.engines.bridge import all_node_defs, error_text, tensorflow, unoptimized_config
 from grapple.engines.protocol import Contents
 from grapple.engines.reference import key_of
@@ -115,6 +116,8 @@ class TensorFlowEngine:
         self.checked = CheckedGraph(item.graph)
         self.checked.check_item(item)
         self.imported = TensorFlowGraph(item.graph, threads=threads)
+        self._assets = asset_feed(item, self.checked.nodes)
+        place_assets(item)
         self.variables: dict[str, _Variable] = {}
         self.queues: dict[str, _Queue] = {}
         served = {parse_ref(runner.queue_name).node for runner in item.queue_runners}
@@ -130,7 +133,7 @@ class TensorFlowEngine:
         session = TensorFlowSession(self.imported)
         try:
             values = {name: self.checked.feed_value(parse_ref(name), feed[name]) for name in feed}
-            yield TensorFlowInstance(self, session, values)
+            yield TensorFlowInstance(self, session, values | self._assets)
         finally:
             session.close()
 

@@ -1,9 +1,10 @@
 """An item as a MetaGraphDef. `docs/file-format.md` describes the collections."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from grapple.errors import FileError, GrappleError, LimitError
@@ -32,10 +33,11 @@ def to_meta_graph(item: GrapplerItem) -> MetaGraphDef:
     feed = item.tensor_feed()
     variables = {name: tensors.as_tensor(value) for name, value in item.variables.items()}
     size = sum(value.nbytes for value in (*feed.values(), *variables.values()))
+    size += sum(map(len, item.assets.values()))
     if size > MAX_FILE_BYTES:
         raise LimitError(
-            f"item {item.id!r} holds {size:,} bytes of feeds and variables, and doesn't fit "
-            "protobuf's limit of 2 GiB for one file"
+            f"item {item.id!r} holds {size:,} bytes of feeds, variables and assets, and doesn't "
+            "fit protobuf's limit of 2 GiB for one file"
         )
     meta = MetaGraphDef()
     meta.CopyFrom(item.meta)
@@ -54,14 +56,28 @@ def to_meta_graph(item: GrapplerItem) -> MetaGraphDef:
         collections[_RUN_ONLY].int64_list.value.extend(run_only)
     _store_arrays(meta, "feed", feed)
     _store_arrays(meta, "variable", variables)
+    _store(meta, "asset", item.assets)
     return meta
 
 
 def grappler_meta_graph(item: GrapplerItem) -> MetaGraphDef:
     """Only what Grappler needs: the graph, and which of its nodes are fed or must stay."""
     meta = MetaGraphDef(graph_def=item.graph)
-    if item.meta.HasField("saver_def"):
-        meta.saver_def.CopyFrom(item.meta.saver_def)
+    # Given as a `saver_def`, a saver that calls functions makes Grappler fail on a "terminal node".
+    # These are fetches, not keep ops, since it removes the unfetched outputs of a call.
+    saver = item.meta.saver_def
+    results = [*item.served(), saver.save_tensor_name, saver.restore_op_name]
+    inputs = [*item.fed_tensors(), saver.filename_tensor_name]
+    present = {node.name for node in item.graph.node}
+
+    def others(names: list[str], own: Iterable[str]) -> list[str]:
+        known = set(map(parse_ref, own))
+        refs = dict.fromkeys(parse_ref(name) for name in names if name)
+        return [str(ref) for ref in refs if ref.node in present and ref not in known]
+
+    fetch = [*item.fetch, *others(results, item.fetch)]
+    # Of a feed, only the name matters to it.
+    feed = item.feed | {name: np.zeros((), np.float32) for name in others(inputs, item.feed)}
     # Grappler refuses a runner without a cancel op, and all it does with one is keep its ops.
     runner_ops = [
         name
@@ -71,7 +87,8 @@ def grappler_meta_graph(item: GrapplerItem) -> MetaGraphDef:
         if name
     ]
     runners = [runner for runner in item.queue_runners if runner.cancel_op_name]
-    _name_nodes(meta, replace(item, keep_ops=[*item.keep_ops, *runner_ops], queue_runners=runners))
+    kept = [*item.keep_ops, *runner_ops]
+    _name_nodes(meta, replace(item, fetch=fetch, feed=feed, keep_ops=kept, queue_runners=runners))
     return meta
 
 
@@ -98,10 +115,13 @@ def _store_arrays(meta: MetaGraphDef, kind: str, arrays: Mapping[str, Array]) ->
     for name, value in arrays.items():
         proto = TensorProto()
         tensors.encode_tensor(value, proto)
+        _store(meta, kind, {name: proto.SerializeToString()})
+
+
+def _store(meta: MetaGraphDef, kind: str, values: Mapping[str, bytes]) -> None:
+    for name, value in values.items():
         meta.collection_def[f"grapple.{kind}_names"].bytes_list.value.append(name.encode())
-        meta.collection_def[f"grapple.{kind}_values"].bytes_list.value.append(
-            proto.SerializeToString()
-        )
+        meta.collection_def[f"grapple.{kind}_values"].bytes_list.value.append(value)
 
 
 def from_meta_graph(source: MetaGraphDef) -> GrapplerItem:
@@ -143,6 +163,7 @@ def _read_collections(item: GrapplerItem) -> None:
     item.init_ops = _take(meta, "grapple.init_ops", "node_list")
     item.keep_ops = _take(meta, "grapple.keep_ops", "node_list")
     item.feed, item.variables = _take_arrays(meta, "feed"), _take_arrays(meta, "variable")
+    item.assets = _take_named(meta, "asset")
     for raw in _take(meta, _SOURCE_FETCHES):
         collections[FETCHES].ParseFromString(raw)
     if _FEED_SIGNATURE in meta.signature_def:
@@ -159,13 +180,17 @@ def _take(meta: MetaGraphDef, key: str, kind: str = "bytes_list") -> list[Any]:
     return values
 
 
-def _take_arrays(meta: MetaGraphDef, kind: str) -> dict[str, Array]:
+def _take_named(meta: MetaGraphDef, kind: str) -> dict[str, bytes]:
     names = _take(meta, f"grapple.{kind}_names")
     values = _take(meta, f"grapple.{kind}_values")
     if len(names) != len(values):
         raise FileError(f"it names {len(names)} {kind}s, but holds {len(values)} values")
+    return dict(zip(map(bytes.decode, names), values))
+
+
+def _take_arrays(meta: MetaGraphDef, kind: str) -> dict[str, Array]:
     arrays = {}
-    for name, raw in zip(map(bytes.decode, names), values):
+    for name, raw in _take_named(meta, kind).items():
         try:
             arrays[name] = tensors.decode_tensor(TensorProto.FromString(raw))
         except GrappleError as error:

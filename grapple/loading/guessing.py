@@ -11,7 +11,7 @@ from grapple.analysis.validation import CheckedGraph
 from grapple.errors import FileError
 from grapple.files.item_format import FETCHES
 from grapple.loading.shape_hints import recorded_shape, shape_hints
-from grapple.model import dtypes
+from grapple.model import dtypes, serving
 from grapple.model.attrs import ShapeAttr
 from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
@@ -27,29 +27,14 @@ from grapple.model.order import (
 )
 from grapple.model.tensors import decode_shape
 from grapple.ops import Trait
-from grapple.protos import MetaGraphDef, SignatureDef, TensorInfo, VariableDef
+from grapple.protos import MetaGraphDef, SignatureDef, VariableDef
 
-_INIT_SIGNATURE = "__saved_model_init_op"
 _ASSIGNMENTS = ("Assign", "AssignVariableOp")
-_MAIN_OPS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
 VARIABLE_COLLECTIONS = ("variables", "local_variables", "trainable_variables", "model_variables")
 
 
-def tensor_names(info: TensorInfo) -> list[str]:
-    """The tensors behind one input or output of a signature, which may be sparse or composite."""
-    sparse = info.coo_sparse
-    names = [info.name, sparse.indices_tensor_name, sparse.values_tensor_name]
-    names += [sparse.dense_shape_tensor_name]
-    names += [name for part in info.composite_tensor.components for name in tensor_names(part)]
-    return [name for name in names if name]
-
-
-def _collection(meta: MetaGraphDef, key: str) -> list[str]:
-    return list(meta.collection_def[key].node_list.value) if key in meta.collection_def else []
-
-
-def _signature(meta: MetaGraphDef, key: str | None) -> SignatureDef:
-    keys = sorted(k for k in meta.signature_def if not k.startswith("__"))
+def signature(meta: MetaGraphDef, key: str | None) -> SignatureDef:
+    keys = list(serving.signatures(meta))
     if key is not None and key not in keys:
         raise FileError(f"there is no signature {key!r}; it has: {', '.join(keys) or 'none'}")
     if not keys:
@@ -58,15 +43,14 @@ def _signature(meta: MetaGraphDef, key: str | None) -> SignatureDef:
 
 
 def signature_fetches(meta: MetaGraphDef, graph: CheckedGraph, key: str | None) -> list[str]:
-    outputs = _signature(meta, key).outputs
-    names = [name for label in sorted(outputs) for name in tensor_names(outputs[label])]
+    names = serving.tensor_names(signature(meta, key).outputs)
     # A signature may give an op without outputs as `name:0`.
     nodes = [parse_ref(name).node for name in names]
     return list(dict.fromkeys(n if graph.types.get(n) == [] else t for n, t in zip(nodes, names)))
 
 
 def guess_fetches(meta: MetaGraphDef, graph: CheckedGraph) -> list[str]:
-    return signature_fetches(meta, graph, None) or _collection(meta, FETCHES) or _sinks(graph)
+    return signature_fetches(meta, graph, None) or serving.node_list(meta, FETCHES) or _sinks(graph)
 
 
 def _sinks(graph: CheckedGraph) -> list[str]:
@@ -130,29 +114,35 @@ def _roots(item: GrapplerItem) -> list[str]:
     return [*item.fetch, *enqueues]
 
 
+def _state(item: GrapplerItem, graph: CheckedGraph, names: Iterable[str]) -> list[str]:
+    records = ((n, ops.find(graph.nodes[n].op)) for n in needed_nodes(graph, names, item.feed))
+    return [name for name, record in records if record is None or record.has(Trait.STATEFUL)]
+
+
 def guess_init_ops(item: GrapplerItem, graph: CheckedGraph, initialize: bool) -> list[str]:
     """The ops that set up the state that the fetches use.
 
-    With `initialize`, a variable that has no value gets it from its initializer.
+    With `initialize`, a variable that they or a signature use, and that has no value, gets it from
+    its initializer.
     """
     initializers = _initializers(item.meta, graph) if initialize else {}
 
-    def state(names: Iterable[str]) -> list[str]:
-        records = ((n, ops.find(graph.nodes[n].op)) for n in needed_nodes(graph, names, item.feed))
-        return [name for name, record in records if record is None or record.has(Trait.STATEFUL)]
-
-    def unset(names: Iterable[str]) -> list[str]:
+    def unset(roots: Iterable[str]) -> list[str]:
+        names = _state(item, graph, roots)
         return [name for name in names if name in initializers and name not in item.variables]
 
-    used = state(_roots(item))
-    variables = reachable(unset(used), lambda name: unset(state([initializers[name]])))
-    main_ops = [name for key in _MAIN_OPS for name in _collection(item.meta, key)]
-    if _INIT_SIGNATURE in item.meta.signature_def:
-        outputs = item.meta.signature_def[_INIT_SIGNATURE].outputs
-        main_ops += [outputs[key].name for key in sorted(outputs)]
-    main_nodes = dict.fromkeys(parse_ref(name).node for name in main_ops)
-    relevant = [n for n in main_nodes if n in graph.nodes and not set(used).isdisjoint(state([n]))]
-    return [initializers[name] for name in graph.nodes if name in variables] + relevant
+    main_ops = serving.main_ops(item.meta)
+    served = [n for n in item.served() if n not in main_ops and parse_ref(n).node in graph.nodes]
+    variables = reachable(unset([*_roots(item), *served]), lambda name: unset([initializers[name]]))
+    first = [initializers[name] for name in graph.nodes if name in variables]
+    return first + needed_main_ops(item, graph)
+
+
+def needed_main_ops(item: GrapplerItem, graph: CheckedGraph) -> list[str]:
+    """The model's main ops, if they set up what the fetches use."""
+    used = set(_state(item, graph, _roots(item)))
+    present = [name for name in serving.main_ops(item.meta) if name in graph.nodes]
+    return [name for name in present if not used.isdisjoint(_state(item, graph, [name]))]
 
 
 def without_initializers(item: GrapplerItem, graph: CheckedGraph) -> list[str]:
@@ -185,8 +175,8 @@ def _initializers(meta: MetaGraphDef, graph: CheckedGraph) -> dict[str, str]:
 
 def signature_feeds(item: GrapplerItem, graph: CheckedGraph, key: str | None) -> dict[str, Array]:
     """Seeded values for a signature's inputs inside the graph, such as those behind a parser."""
-    inputs = _signature(item.meta, key).inputs
-    needed = needed_nodes(graph, item.fetch, ())
+    inputs = signature(item.meta, key).inputs
+    needed = needed_nodes(graph, item.fetch, item.feed)
     feed = {}
     for info in (inputs[label] for label in sorted(inputs)):
         ref = parse_ref(info.name)
@@ -204,7 +194,7 @@ def signature_feeds(item: GrapplerItem, graph: CheckedGraph, key: str | None) ->
 
 def guess_feeds(item: GrapplerItem, graph: CheckedGraph) -> dict[str, Array]:
     """Seeded values for the Placeholders that a run needs and the item doesn't feed."""
-    fed = {parse_ref(name).node for name in item.feed}
+    fed = {parse_ref(name).node for name in (*item.feed, *serving.asset_files(item.meta))}
     needed = needed_nodes(graph, [*_roots(item), *item.init_ops], item.feed)
     missing = [
         node

@@ -10,7 +10,10 @@ from grapple.errors import FileError, InvalidGraphError
 from grapple.files import item_format
 from grapple.files.reading import PathLike, Stored, naming, parse, read_bytes, saved_model_file
 from grapple.loading import guessing
+from grapple.loading.assets import read_assets
 from grapple.loading.restoring import find_checkpoint, variable_values
+from grapple.loading.signatures import for_signature
+from grapple.model import serving
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import parse_ref
 from grapple.protos import GraphDef, MetaGraphDef, SavedModel
@@ -30,6 +33,7 @@ def load(
 
     What is left out is worked out: the fetches from signatures, collections or the graph's sinks,
     the variables from the model's own checkpoint or their initializers, and seeded feeds.
+    With `fetch` or `signature`, the item has no signature but the one that is named.
     """
     with naming(path):
         file = _locate(path)
@@ -42,8 +46,12 @@ def load(
         graph = CheckedGraph(item.graph)
         if not is_item:
             item.id = _name(Path(file), stored)
+        if isinstance(stored, SavedModel) and file != "-":
+            item.assets = read_assets(Path(file), meta)
         if fetch is not None:
             item.fetch = _names(fetch)
+        elif signature is not None and is_item:
+            item = for_signature(item, graph, signature, make_up_inputs=not feed)
         elif signature is not None:
             item.fetch = guessing.signature_fetches(item.meta, graph, signature)
         elif not is_item:
@@ -54,6 +62,9 @@ def load(
             item.feed[name] = graph.feed_value(ref, value)
         if not item.feed and not is_item:
             item.feed = guessing.signature_feeds(item, graph, signature)
+        if fetch is not None or signature is not None:
+            for key in serving.signatures(item.meta).keys() - {signature}:
+                del item.meta.signature_def[key]
         if checkpoint is None and not is_item and file != "-":
             checkpoint = find_checkpoint(Path(file), stored)
         if checkpoint is not None:
@@ -87,9 +98,14 @@ def load_rewritten(
         meta = _choose(stored, tags if isinstance(stored, SavedModel) else None)
         item = item_format.from_meta_graph(meta)
         if item_format.is_item(meta):
+            if item.fetch != original.fetch:  # Another signature may need the main op.
+                main_ops = set(serving.main_ops(item.meta)) - set(item.init_ops)
+                item.init_ops += [name for name in original.init_ops if name in main_ops]
             item.fetch, item.feed = list(original.fetch), dict(original.feed)
             return item
         item = original.with_graph(item.graph)
+        if isinstance(stored, SavedModel) and file != "-":
+            item.assets = read_assets(Path(file), meta)
         if file != "-" and (checkpoint := find_checkpoint(Path(file), stored)):
             with suppress(InvalidGraphError):  # That is for the verdict to say.
                 item.variables = variable_values(meta, CheckedGraph(item.graph), checkpoint)

@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import Any
 
 from grapple.errors import GrappleError
-from grapple.model import tensors
+from grapple.model import serving, tensors
 from grapple.model.dtypes import Array
 from grapple.model.nodes import as_graph_def, parse_ref
 from grapple.protos import GraphDef, MetaGraphDef, QueueRunnerDef
@@ -17,6 +17,7 @@ class GrapplerItem:
 
     `variables` holds starting values by variable node, which take effect before `init_ops` run.
     `meta` is the rest of the MetaGraphDef that the item came from: signatures, saver, collections.
+    `assets` holds the content of a SavedModel's asset files, by name.
     """
 
     id: str = ""
@@ -28,13 +29,26 @@ class GrapplerItem:
     queue_runners: list[QueueRunnerDef] = field(default_factory=list)
     variables: dict[str, Array] = field(default_factory=dict)
     meta: MetaGraphDef = field(default_factory=MetaGraphDef)
+    assets: dict[str, bytes] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.graph = as_graph_def(self.graph)
 
+    def served(self) -> list[str]:
+        """What the model's other callers may run: its signatures' outputs, and their main op."""
+        signatures = serving.signatures(self.meta).values()
+        outputs = [name for found in signatures for name in serving.tensor_names(found.outputs)]
+        return [*outputs, *serving.main_ops(self.meta)] if outputs else []
+
+    def fed_tensors(self) -> list[str]:
+        """What any caller may feed: the feeds, the signatures' inputs and the assets' paths."""
+        signatures = serving.signatures(self.meta).values()
+        inputs = [name for found in signatures for name in serving.tensor_names(found.inputs)]
+        return [*self.feed, *inputs, *serving.asset_files(self.meta)]
+
     def named_nodes(self) -> set[str]:
         """The nodes that the item itself refers to."""
-        names = [*self.fetch, *self.feed, *self.init_ops, *self.keep_ops]
+        names = [*self.fetch, *self.served(), *self.fed_tensors(), *self.init_ops, *self.keep_ops]
         if self.meta.HasField("saver_def"):
             saver = self.meta.saver_def
             names += [saver.filename_tensor_name, saver.save_tensor_name, saver.restore_op_name]
@@ -62,6 +76,7 @@ class GrapplerItem:
             keep_ops=list(self.keep_ops),
             queue_runners=list(self.queue_runners),
             variables=dict(self.variables),
+            assets=dict(self.assets),
         )
 
     def copy(self) -> "GrapplerItem":
@@ -90,7 +105,7 @@ class GrapplerItem:
         ]
         messages = [self.graph, self.meta, *self.queue_runners]
         wire = [message.SerializeToString(deterministic=True) for message in messages]
-        return self.id, self.fetch, self.init_ops, self.keep_ops, arrays, wire
+        return self.id, self.fetch, self.init_ops, self.keep_ops, arrays, wire, self.assets
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, GrapplerItem) and self._key() == other._key()

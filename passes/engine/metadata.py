@@ -2,9 +2,10 @@
 
 from collections.abc import Container
 
-from grapple.loading.guessing import VARIABLE_COLLECTIONS, tensor_names, variable_defs
+from grapple.loading.guessing import VARIABLE_COLLECTIONS, variable_defs
 from grapple.model.nodes import Nodes, parse_ref
 from grapple.model.order import VARIABLES
+from grapple.model.serving import tensor_names
 from grapple.protos import GraphDef, MetaGraphDef
 
 # Python's records of how control flow was built. They name most nodes inside it.
@@ -30,8 +31,7 @@ def trimmed_meta(source: MetaGraphDef, nodes: Nodes) -> MetaGraphDef:
     meta = MetaGraphDef()
     meta.CopyFrom(source)
     for key, signature in source.signature_def.items():
-        infos = [*signature.inputs.values(), *signature.outputs.values()]
-        if not _present([name for info in infos for name in tensor_names(info)], nodes):
+        if not _present(tensor_names(signature.inputs) + tensor_names(signature.outputs), nodes):
             del meta.signature_def[key]
     for key, collection in source.collection_def.items():
         if key in _CONTEXTS:

@@ -60,7 +60,8 @@ class Rewriter(Graph):
         ]
         queues = [parse_ref(runner.queue_name).node for runner in item.queue_runners]
         preserved = [name for name in item.named_nodes() if name in checked.nodes]
-        super().__init__(checked.nodes, preserved + marked + queues, map(parse_ref, item.feed))
+        fed = [ref for ref in map(parse_ref, item.fed_tensors()) if ref.node in checked.nodes]
+        super().__init__(checked.nodes, preserved + marked + queues, fed)
         self.item = item
         self.library = checked.library
         self.fast_math = fast_math
