@@ -1,13 +1,19 @@
 """`grapple optimize` and `grapple verify`."""
 
 from dataclasses import replace
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from grapple.cli import options as shared
 from grapple.cli.output import FINE, check_stdout, emit, emit_json, say, status_of, write_item
 from grapple.errors import GrappleError, PassError
+
+if TYPE_CHECKING:
+    from grapple.model.item import GrapplerItem
+    from grapple.passes import Report
+    from grapple.targets.checking import Method
+    from grapple.verifier.verdict import Verdict
 
 
 def optimize_command(
@@ -31,25 +37,18 @@ def optimize_command(
     as_json: shared.Json = False,
 ) -> None:
     """Rewrites an item, verifies the result, and writes it only if it passed."""
-    from grapple.passes import Report
-    from grapple.targets.checking import bench_for
-    from grapple.verifier.verdict import Verdict
+    from grapple.cli.signatures import with_signatures
+    from grapple.files.overwriting import check_output
 
     check_stdout(output, "--json", as_json)
+    check_output(output, "item", [item, feed, *shared.files_in(passes)])
     if no_verify and verify_each:
         raise GrappleError("--no-verify and --verify-each contradict each other")
     method = replace(shared.method_of(passes, engine, tolerate, fast_math), verify_each=verify_each)
     before = shared.load_item(item, fetch, feed, init_op, checkpoint, tag, signature)
-    report: Report | None
-    with bench_for(method, seconds=timeout) as bench:
-        if no_verify:
-            try:
-                report, verdict = bench.rewrite(method, before), None
-            except PassError as error:
-                report, verdict = None, Verdict("crash", str(error), method.tolerate)
-        else:
-            found = bench.examine(method, before)
-            report, verdict = found.report, bench.blamed(method, before, found)
+    report, verdict = _rewrite(method, before, timeout, not no_verify)
+    if report is not None and verdict is not None:
+        verdict = with_signatures(verdict, before, report.item, engine)
     passed = verdict is None or verdict.ok
     if passed and report is not None:
         write_item(report.item, output)
@@ -76,6 +75,22 @@ def optimize_command(
     raise Exit(FINE if verdict is None else status_of([verdict]))
 
 
+def _rewrite(
+    method: "Method", item: "GrapplerItem", timeout: float, judge: bool
+) -> tuple["Report | None", "Verdict | None"]:
+    from grapple.targets.checking import bench_for
+    from grapple.verifier.verdict import Verdict
+
+    with bench_for(method, seconds=timeout) as bench:
+        if judge:
+            found = bench.examine(method, item)
+            return found.report, bench.blamed(method, item, found)
+        try:
+            return bench.rewrite(method, item), None
+        except PassError as error:
+            return None, Verdict("crash", str(error), method.tolerate)
+
+
 def verify_command(
     before: Annotated[str, Argument(metavar="BEFORE", help="The original; - is stdin.")],
     after: Annotated[str, Argument(metavar="AFTER", help="The rewritten item or graph.")],
@@ -96,17 +111,23 @@ def verify_command(
     as_json: shared.Json = False,
 ) -> None:
     """Judges whether a rewritten graph computes what the original does."""
+    from grapple.cli.signatures import with_signatures
     from grapple.files.arrays import serialize_arrays
+    from grapple.files.overwriting import check_output
     from grapple.files.reading import naming
     from grapple.files.writing import write_atomically
     from grapple.loading.models import load_rewritten
     from grapple.verifier.verification import verify
 
     shared.check_stdin(before, after, feed)
+    if save_feed == "-":
+        raise GrappleError("the verdict and --save-feed - both want stdout; give it a file")
+    check_output(save_feed, "arrays", [before, after])
     original = shared.load_item(before, fetch, feed, init_op, checkpoint, tag, signature)
     rewritten = load_rewritten(after, original, shared.listed(tag))
     with naming(before):
         verdict = verify(original, rewritten, engine, tolerate=tolerate or "rounding", seed=seed)
+        verdict = with_signatures(verdict, original, rewritten, engine, seed)
     if save_feed is not None and not verdict.ok:
         write_atomically(save_feed, serialize_arrays(verdict.feed))
     emit_json(verdict.to_json()) if as_json else emit(str(verdict))

@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import re
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, BadParameter, Option
@@ -73,6 +74,11 @@ def listed(values: list[str] | None) -> tuple[str, ...] | None:
 def check_stdin(*paths: str | None) -> None:
     if paths.count("-") > 1:
         raise GrappleError("only one file can come from stdin")
+
+
+def files_in(*names: str) -> list[str]:
+    """Each word in the names of passes or patterns, since any of them may be a file."""
+    return [word for name in names for word in re.findall(r"[^\s,:'\"=]+", name)]
 
 
 def load_item(

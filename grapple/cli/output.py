@@ -65,6 +65,10 @@ def write_item(item: "GrapplerItem", path: str) -> None:
     emit_bytes(serialize(item, text=True)) if path == "-" else save(item, path)
 
 
+def severity(verdict: "Verdict") -> tuple[bool, ...]:
+    return verdict.is_fault, not verdict.ok, verdict.kind != "identical", verdict.kind != "rounding"
+
+
 def status_of(verdicts: Iterable["Verdict"]) -> int:
     failed = [verdict for verdict in verdicts if not verdict.ok]
     if any(verdict.is_fault for verdict in failed):

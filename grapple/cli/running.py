@@ -30,10 +30,12 @@ def run_command(
     """Computes an item's fetches."""
     from grapple.engines.protocol import evaluate
     from grapple.files.arrays import serialize_arrays
+    from grapple.files.overwriting import check_output
     from grapple.files.reading import naming
     from grapple.files.writing import write_atomically
 
     check_stdout(output, "--json", as_json)
+    check_output(output, "arrays", [item, feed])
     loaded = shared.load_item(item, fetch, feed, init_op, checkpoint, tag, signature)
     with naming(item):
         _check_fetches(loaded)

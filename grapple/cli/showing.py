@@ -31,6 +31,8 @@ def show_command(
     as_json: shared.Json = False,
 ) -> None:
     """Lists or draws a graph, or the difference of two."""
+    from grapple.cli.signatures import with_signatures
+    from grapple.files.overwriting import check_output
     from grapple.files.writing import write_atomically
     from grapple.loading.models import load_rewritten, load_unchecked
     from grapple.reports import diff, drawing, listing, pages
@@ -43,6 +45,7 @@ def show_command(
     if changed and after is None:
         raise GrappleError("--changed needs a second graph to compare with")
     shared.check_stdin(item, after, feed)
+    check_output(output, "report", [item, after, feed])
     try:
         before = shared.load_item(item, fetch, feed, init_op, checkpoint, tag, signature)
         runs = True
@@ -52,7 +55,9 @@ def show_command(
         complain("warning", error)
         before, runs = load_unchecked(item, shared.listed(tag)), False
     other = None if after is None else load_rewritten(after, before, shared.listed(tag))
-    verdict = verify(before, other, engine) if other is not None and runs else None
+    verdict = None
+    if other is not None and runs:
+        verdict = with_signatures(verify(before, other, engine), before, other, engine)
     if output is not None:
         write_atomically(output, renderers[suffix](before, other, verdict, changed).encode())
     if as_json:

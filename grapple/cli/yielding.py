@@ -10,8 +10,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from grapple.cli import options as shared
-from grapple.cli.output import check_stdout, emit, emit_bytes, emit_json, say, status_of, write_item
+from grapple.cli.output import (
+    check_stdout,
+    emit,
+    emit_bytes,
+    emit_json,
+    say,
+    severity,
+    status_of,
+    write_item,
+)
 from grapple.errors import FileError, GrappleError
+from grapple.files.overwriting import check_output, check_output_folder
 from grapple.files.writing import TEXT_SUFFIXES
 from grapple.model.item import GrapplerItem
 from grapple.yielders import catalog
@@ -112,7 +122,14 @@ def yield_command(
     first = list(islice(items, 2))
     if not first:
         raise GrappleError("there are no items: every file was skipped, or there are none")
-    into_folder = output is not None and _is_folder(output, count != 1, len(first) > 1)
+    into_folder = (
+        output is not None and output != "-" and _is_folder(output, count != 1, len(first) > 1)
+    )
+    if output is not None and into_folder:
+        check_output_folder(output)
+    else:
+        inputs = [*(paths or ()), model, *shared.files_in(passes, *(pattern or ()))]
+        check_output(output, "item", inputs)
     rows, verdicts = [], []
     for index, item in enumerate(chain(first, items)):
         row: dict[str, Any] = {"id": item.id, "nodes": len(item.graph.node), "fetch": item.fetch}
@@ -127,13 +144,9 @@ def yield_command(
             write_item(item, "-")
         rows.append(row)
     if as_json:
-        worst = max(zip(rows, verdicts), key=lambda pair: _severity(pair[1]), default=(rows[0],))[0]
+        worst = max(zip(rows, verdicts), key=lambda pair: severity(pair[1]), default=(rows[0],))[0]
         emit_json({**worst, "items": rows})
     raise Exit(status_of(verdicts))
-
-
-def _severity(verdict: "Verdict") -> tuple[bool, bool, bool]:
-    return verdict.is_fault, not verdict.ok, verdict.kind != "identical"
 
 
 def _is_folder(output: str, asked_for_several: bool, has_several: bool) -> bool:
@@ -155,13 +168,20 @@ def _place_in(folder: str, index: int) -> str:
     return str(Path(folder, f"item_{index:05}.pb"))
 
 
-def _check(item: GrapplerItem, row: dict[str, Any], method: "Method", quietly: bool) -> "Verdict":
+def _examine(method: "Method", item: GrapplerItem) -> tuple[GrapplerItem | None, "Verdict"]:
     from grapple.targets.checking import bench_for
 
     with bench_for(method) as bench:
         found = bench.examine(method, item)
-        verdict = bench.blamed(method, item, found)
-    left = None if found.after is None else len(found.after.graph.node)
+        return found.after, bench.blamed(method, item, found)
+
+
+def _check(item: GrapplerItem, row: dict[str, Any], method: "Method", quietly: bool) -> "Verdict":
+    from grapple.cli.signatures import with_signatures
+
+    after, verdict = _examine(method, item)
+    verdict = with_signatures(verdict, item, after, method.engine)
+    left = None if after is None else len(after.graph.node)
     row.update(verdict.to_json(), nodes_after=left)
     if not quietly:
         emit(f"{item.id}: {row['nodes']} -> {'?' if left is None else left} nodes, {verdict}")

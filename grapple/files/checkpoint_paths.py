@@ -33,6 +33,14 @@ def exists(prefix: Path) -> bool:
     return prefix.is_file() or prefix.name in _prefixes(prefix.parent)
 
 
+def is_part(file: Path) -> bool:
+    """Whether the file is a checkpoint's index or data, or the list of a folder's checkpoints."""
+    if file.name == "checkpoint":
+        with file.open("rb") as stream:
+            return _NEWEST.search(stream.read(1 << 16)) is not None
+    return _SUFFIX.search(file.name) is not None
+
+
 def locate(path: Path) -> Path:
     """The prefix that a prefix, one of a checkpoint's files or its folder stands for."""
     if path.name in _prefixes(path.parent):

@@ -1,0 +1,73 @@
+"""Extends the verdict on an item's own fetches to all the signatures of its model."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from grapple.analysis.validation import CheckedGraph
+from grapple.cli.output import severity
+from grapple.errors import GrappleError
+from grapple.loading.signatures import for_main_op, for_signature
+from grapple.model import serving
+from grapple.model.item import GrapplerItem
+from grapple.model.nodes import parse_ref
+from grapple.verifier.verdict import Verdict
+from grapple.verifier.verification import verify
+
+
+def with_signatures(
+    verdict: Verdict, before: GrapplerItem, after: GrapplerItem | None, engine: str, seed: int = 0
+) -> Verdict:
+    """The worst of `verdict` and those on each signature, and on a main op that none needs."""
+    if after is None or verdict.is_fault or not before.served():
+        return verdict
+    graph = CheckedGraph(before.graph)
+    # One that names a missing node can't be called in the original either.
+    signatures = {
+        key: names
+        for key, names in _interface(before).items()
+        if all(parse_ref(name).node in graph.nodes for group in names for name in group)
+    }
+    main_ops = [name for name in serving.main_ops(before.meta) if name in graph.nodes]
+    kept = _interface(after)
+    lost = [f"signature {key!r}" for key, names in signatures.items() if kept.get(key) != names]
+    lost += [f"main op {name!r}" for name in main_ops if name not in serving.main_ops(after.meta)]
+    if lost:
+        return Verdict("error", f"the new item lacks the {lost[0]}", verdict.tolerate)
+    verdicts, done = [verdict], [before]
+
+    def check(label: str, make: Callable[[], GrapplerItem]) -> None:
+        try:
+            old = make()
+            if any(_same_call(old, other) for other in done):
+                return
+            done.append(old)
+            known = {*before.init_ops, *after.init_ops}
+            init_ops = after.init_ops + [name for name in old.init_ops if name not in known]
+            new = replace(after, fetch=old.fetch, feed=old.feed, init_ops=init_ops)
+            found = verify(old, new, engine, tolerate=verdict.tolerate, seed=seed)
+        except GrappleError as error:
+            found = Verdict("inconclusive", f"the original fails: {error}", verdict.tolerate)
+        hint = "; --signature leaves out all but one" * (not found.ok and not found.is_fault)
+        verdicts.append(replace(found, message=f"{label}: {found.message}{hint}"))
+
+    for key in signatures:
+        check(f"signature {key!r}", partial(for_signature, before, graph, key))
+    for name in main_ops:
+        if graph.nodes[name].predecessors() and not any(name in other.init_ops for other in done):
+            check(f"main op {name!r}", partial(for_main_op, before, graph, name))
+    worst = max(verdicts, key=severity)
+    if not worst.ok or len(signatures) < 2:
+        return worst
+    return replace(worst, message=f"{worst.message}; signatures checked: {', '.join(signatures)}")
+
+
+def _interface(item: GrapplerItem) -> dict[str, tuple[list[str], list[str]]]:
+    return {
+        key: (serving.tensor_names(signature.inputs), serving.tensor_names(signature.outputs))
+        for key, signature in serving.signatures(item.meta).items()
+    }
+
+
+def _same_call(a: GrapplerItem, b: GrapplerItem) -> bool:
+    return (a.fetch, a.init_ops, a.feed.keys()) == (b.fetch, b.init_ops, b.feed.keys())
