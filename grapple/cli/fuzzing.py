@@ -77,6 +77,7 @@ def fuzz_command(
     as_json: shared.Json = False,
 ) -> None:
     """Tests a pass on random items, and reduces each distinct fault. The same command resumes."""
+    from grapple.files.overwriting import check_output
     from grapple.files.writing import serialize, write_atomically
     from grapple.fuzzing.campaign import fuzz
     from grapple.fuzzing.screening import Settings
@@ -84,6 +85,7 @@ def fuzz_command(
     from grapple.loading.models import load
     from grapple.targets.running import check_of
 
+    check_output(junit, "report", [model, *shared.files_in(target, *(pattern or ()))])
     settings = Settings(
         check_of(target, engine, tolerate),
         seed,

@@ -30,11 +30,13 @@ def optimize_command(
     as_json: shared.Json = False,
 ) -> None:
     """Rewrites an item, verifies the result, and writes it only if it passed."""
+    from grapple.files.overwriting import check_output
     from grapple.passes import Report
     from grapple.targets.running import check_of, runner_for
     from grapple.verifier.verdict import Verdict
 
     check_stdout(output, "--json", as_json)
+    check_output(output, "item", [item, feed, *shared.files_in(passes)])
     if no_verify and verify_each:
         raise GrappleError("--no-verify and --verify-each contradict each other")
     check = check_of(passes, engine, tolerate, fast_math, verify_each)
@@ -95,12 +97,16 @@ def verify_command(
 ) -> None:
     """Judges whether a rewritten graph computes what the original does."""
     from grapple.files.arrays import serialize_arrays
+    from grapple.files.overwriting import check_output
     from grapple.files.reading import naming
     from grapple.files.writing import write_atomically
     from grapple.loading.models import load_rewritten
     from grapple.verifier.verification import verify
 
     shared.check_stdin(before, after, feed)
+    if save_feed == "-":
+        raise GrappleError("the verdict and --save-feed - both want stdout; give it a file")
+    check_output(save_feed, "arrays", [before, after])
     original = shared.load_item(before, fetch, feed, init_op, checkpoint, tag, signature)
     rewritten = load_rewritten(after, original, shared.listed(tag))
     with naming(before):

@@ -7,6 +7,7 @@ from typing import Any
 from grapple.errors import GrappleError
 from grapple.model.attrs import format_attr
 from grapple.model.dtypes import Array
+from grapple.model.item import GrapplerItem
 
 FAULTS = ("nonfinite", "value", "shape", "dtype", "effect", "error", "crash")
 KINDS = ("identical", "rounding", "inconclusive", *FAULTS)
@@ -48,6 +49,8 @@ class Verdict:
     blamed_rule: str = ""
     blamed_node: str = ""
     crashed_at: str = ""  # the file and function, and a digest of the lines that led there
+    # The original with other fetches, if it isn't its own that show the difference.
+    call: GrapplerItem | None = field(default=None, compare=False)
     lost_edge: tuple[str, ...] = ()  # two effects, of which the second waited for the first
 
     @property
@@ -61,6 +64,9 @@ class Verdict:
     def is_fault(self) -> bool:
         """Whether the rewrite was shown wrong. An inconclusive check is neither this nor ok."""
         return not self.ok and self.kind != "inconclusive"
+
+    def severity(self) -> tuple[bool, bool, bool]:
+        return self.is_fault, not self.ok, self.kind != "identical"
 
     def __repr__(self) -> str:
         return f"<Verdict {self.kind}: {self.message}>"

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -26,6 +27,7 @@ from grapple.verifier.divergence import first_divergence
 from grapple.verifier.effects import Trace, lost_assertion, lost_order
 from grapple.verifier.outcomes import Outcome, is_informative, same_bits
 from grapple.verifier.pairing import Pairing
+from grapple.verifier.signatures import with_signatures
 from grapple.verifier.subjects import Reruns, Subject
 from grapple.verifier.trials import OWN, Trial, extra_trials
 from grapple.verifier.verdict import Verdict, check_tolerance
@@ -60,6 +62,19 @@ def verify(
         raise GrappleError(f"the original must be an item, not {type(before).__name__}")
     if not isinstance(after, GrapplerItem):
         after = before.with_graph(after)
+    judge = partial(_verify_call, engine, tolerate, extra_feeds, seed, explain)
+    return with_signatures(judge(before, after), before, after, judge)
+
+
+def _verify_call(
+    engine: str,
+    tolerate: str,
+    extra_feeds: int | None,
+    seed: int,
+    explain: bool,
+    before: GrapplerItem,
+    after: GrapplerItem,
+) -> Verdict:
     with bulk(len(before.graph.node)), ExitStack() as cleanup:
         original = Subject(before, engine, cleanup)
         pairing = Pairing(before, original.graph) if original.has_state else None
@@ -100,6 +115,7 @@ def is_same(before: GrapplerItem, after: GrapplerItem) -> bool:
     return (
         before.graph == after.graph
         and (before.fetch, before.init_ops) == (after.fetch, after.init_ops)
+        and before.assets == after.assets
         and before.queue_runners == after.queue_runners
         and before.variables.keys() == after.variables.keys()
         and all(
