@@ -17,7 +17,7 @@ from grapple.model.item import GrapplerItem
 from grapple.model.nodes import as_graph_def, parse_ref
 from grapple.model.order import PLACEHOLDERS
 from grapple.protos import GraphDef
-from grapple.reducer.surgery import Specimen
+from grapple.reducer.extraction import Recorded
 from grapple.yielders import RandomGraphYielder, TrivialTestGraphInputYielder
 
 __all__ = ["feeds", "graphs", "items", "trivial_items"]
@@ -38,12 +38,12 @@ def items(**options: Any) -> st.SearchStrategy[GrapplerItem]:
             raise InvalidArgument(str(error)) from None
 
     @lru_cache(maxsize=8)  # Shrinking comes back to one item again and again.
-    def specimen(index: int) -> Specimen:
-        return Specimen(yielder()[index])
+    def recorded(index: int) -> Recorded:
+        return Recorded(yielder()[index])
 
     @st.composite
     def generated_items(draw: st.DrawFn) -> GrapplerItem:
-        whole = specimen(draw(st.integers(0, 2**24 - 1)))
+        whole = recorded(draw(st.integers(0, 2**24 - 1)))
         # A byte for each node, which stays unless that is 0. Were these separate draws, Hypothesis
         # would spend most of its examples on shuffling them within the same few items.
         size = len(whole.working)
@@ -52,7 +52,7 @@ def items(**options: Any) -> st.SearchStrategy[GrapplerItem]:
             return whole.item.copy()
         part = whole.keeping(kept or whole.working[:1])
         assume(part.fetch)
-        checked = Specimen(part)
+        checked = Recorded(part)
         assume(checked.is_informative and checked.hazards <= whole.hazards)
         return part.copy()
 

@@ -14,7 +14,7 @@ from grapple.engines.reference import ReferenceEngine, key_of
 from grapple.errors import GrappleError
 from grapple.model import dtypes
 from grapple.model.dtypes import Array
-from grapple.model.nodes import Node, Ref, decode_node
+from grapple.model.nodes import Node, Ref, decode_node, parse_ref
 from grapple.model.order import PLACEHOLDERS, VARIABLES, needed_nodes, reachable
 from grapple.ops import Trait
 from grapple.ops.context import resource_key
@@ -38,7 +38,7 @@ class _Uses:
 
 @graph_pass("freeze")
 def freeze(graph: Rewriter) -> None:
-    """Makes constants of the variables that no fetch, keep op or queue runner writes.
+    """Makes constants of the variables that no fetch, signature, keep op or runner writes.
 
     Their readers are rewired. A variable stays for as long as an init op or the saver needs it.
     """
@@ -47,7 +47,9 @@ def freeze(graph: Rewriter) -> None:
     inline.run(graph)
     item = graph.item
     enqueues = [name for runner in item.queue_runners for name in runner.enqueue_op_name]
+    served = [n for n in item.served() if n not in item.init_ops and parse_ref(n).node in graph]
     step = needed_nodes(graph.nodes, [*item.fetch, *item.keep_ops, *enqueues], item.feed)
+    step |= needed_nodes(graph.nodes, served)  # What one signature feeds, another computes.
     setup = needed_nodes(graph.nodes, item.init_ops, item.feed)
     at_setup = _uses(graph, setup)
     stored = {key_of(graph[name]): value for name, value in item.variables.items() if name in graph}

@@ -65,25 +65,27 @@ def fuzz_command(
     tolerate: shared.Tolerate = None,
     timeout: shared.Timeout = 10,
     memory_limit: shared.MemoryLimit = 2048,
-    num_ops: shared.NumOps = None,
-    ops: shared.Ops = None,
-    dtypes: shared.DTypes = None,
-    features: shared.Features = None,
-    pattern: shared.Pattern = None,
-    model: shared.Model = None,
+    *,
+    generating: shared.Generating,
     junit: Annotated[
         str | None, Option(metavar="FILE.xml", help="Also write DIR/junit.xml here.")
     ] = None,
     as_json: shared.Json = False,
 ) -> None:
     """Tests a pass on random items, and reduces each distinct fault. The same command resumes."""
-    from grapple.files.writing import write_atomically
+    from grapple.files.overwriting import check_output
+    from grapple.files.writing import serialize, write_atomically
     from grapple.fuzzing.campaign import fuzz
     from grapple.fuzzing.screening import Settings
     from grapple.fuzzing.summary import junit as as_junit
     from grapple.targets.running import check_of
 
-    given = {}
+    check_output(
+        junit, "report", [generating.model, *shared.files_in(target, *(generating.pattern or ()))]
+    )
+    given = generating.given()
+    if "model" in given:
+        given["model"] = serialize(given["model"])
     settings = Settings(
         check_of(target, engine, tolerate),
         seed,
@@ -166,13 +168,9 @@ def reduce_command(
     tolerate: shared.Tolerate = None,
     timeout: shared.Timeout = 60,
     memory_limit: shared.MemoryLimit = 8192,
-    fetch: shared.Fetch = None,
-    feed: shared.Feed = None,
+    *,
+    reading: shared.Reading,
     engine: shared.Engine = "reference",
-    init_op: shared.InitOp = None,
-    checkpoint: shared.Checkpoint = None,
-    tag: shared.Tag = None,
-    signature: shared.Signature = None,
     as_json: shared.Json = False,
 ) -> None:
     """Shrinks an item on which a pass fails, and writes the finding."""
@@ -183,7 +181,7 @@ def reduce_command(
     check, folder = check_of(target, engine, tolerate), Path(out)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise FileError(f"{out} exists and is not an empty folder; choose another -o")
-    before = shared.load_item(item, fetch, feed, init_op, checkpoint, tag, signature)
+    before = reading.load(item)
     with runner_for(check, seconds=timeout, memory_limit=memory_limit) as runner:
         verdict, finding = reduce_item(runner, before, seconds)
     if finding is not None:

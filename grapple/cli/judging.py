@@ -19,26 +19,24 @@ def optimize_command(
     tolerate: shared.Tolerate = None,
     verify_each: Annotated[bool, Option("--verify-each", help="Verify after every pass.")] = False,
     no_verify: Annotated[bool, Option("--no-verify", help="Write the result unchecked.")] = False,
-    fetch: shared.Fetch = None,
-    feed: shared.Feed = None,
+    *,
+    reading: shared.Reading,
     engine: shared.Engine = "reference",
-    init_op: shared.InitOp = None,
-    checkpoint: shared.Checkpoint = None,
-    tag: shared.Tag = None,
-    signature: shared.Signature = None,
     timeout: shared.Timeout = 600,
     as_json: shared.Json = False,
 ) -> None:
     """Rewrites an item, verifies the result, and writes it only if it passed."""
+    from grapple.files.overwriting import check_output
     from grapple.passes import Report
     from grapple.targets.running import check_of, runner_for
     from grapple.verifier.verdict import Verdict
 
     check_stdout(output, "--json", as_json)
+    check_output(output, "item", [item, reading.feed, *shared.files_in(passes)])
     if no_verify and verify_each:
         raise GrappleError("--no-verify and --verify-each contradict each other")
     check = check_of(passes, engine, tolerate, fast_math, verify_each)
-    before = shared.load_item(item, fetch, feed, init_op, checkpoint, tag, signature)
+    before = reading.load(item)
     report: Report | None
     with runner_for(check, seconds=timeout) as runner:
         if no_verify:
@@ -84,25 +82,25 @@ def verify_command(
     save_feed: Annotated[
         str | None, Option(metavar="FILE.npz", help="Save the feeds that failed.")
     ] = None,
-    fetch: shared.Fetch = None,
-    feed: shared.Feed = None,
+    *,
+    reading: shared.Reading,
     engine: shared.Engine = "reference",
-    init_op: shared.InitOp = None,
-    checkpoint: shared.Checkpoint = None,
-    tag: shared.Tag = None,
-    signature: shared.Signature = None,
     as_json: shared.Json = False,
 ) -> None:
     """Judges whether a rewritten graph computes what the original does."""
     from grapple.files.arrays import serialize_arrays
+    from grapple.files.overwriting import check_output
     from grapple.files.reading import naming
     from grapple.files.writing import write_atomically
     from grapple.loading.models import load_rewritten
     from grapple.verifier.verification import verify
 
-    shared.check_stdin(before, after, feed)
-    original = shared.load_item(before, fetch, feed, init_op, checkpoint, tag, signature)
-    rewritten = load_rewritten(after, original, shared.listed(tag))
+    shared.check_stdin(before, after, reading.feed)
+    if save_feed == "-":
+        raise GrappleError("the verdict and --save-feed - both want stdout; give it a file")
+    check_output(save_feed, "arrays", [before, after])
+    original = reading.load(before)
+    rewritten = load_rewritten(after, original, shared.listed(reading.tag))
     with naming(before):
         verdict = verify(original, rewritten, engine, tolerate=tolerate or "rounding", seed=seed)
     if save_feed is not None and not verdict.ok:

@@ -1,6 +1,11 @@
 """The options that several commands share."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from functools import wraps
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
@@ -25,14 +30,6 @@ def finite(seconds: float) -> float:
 Item = Annotated[
     str, Argument(metavar="ITEM", help="An item, GraphDef, MetaGraphDef or SavedModel; - is stdin.")
 ]
-Fetch = Annotated[list[str] | None, Option(metavar="TENSOR", help="What to compute. Repeatable.")]
-Feed = Annotated[str | None, Option(metavar="FILE.npz", help="Input values, keyed by tensor name.")]
-InitOp = Annotated[list[str] | None, Option(metavar="NODE", help="An op to run first. Repeatable.")]
-Checkpoint = Annotated[
-    str | None, Option(metavar="PREFIX", help="Where the variables' values are.")
-]
-Tag = Annotated[list[str] | None, Option(metavar="TAG", help="Which graph of a SavedModel.")]
-Signature = Annotated[str | None, Option(metavar="KEY", help="Whose outputs to fetch.")]
 Engine = Annotated[Literal["reference", "tensorflow"], Option(help="What runs the graphs.")]
 Tolerate = Annotated[
     Literal["exact", "rounding", "fast-math"] | None,
@@ -49,18 +46,6 @@ Timeout = Annotated[
 ]
 MemoryLimit = Annotated[int, Option(min=1, metavar="MB", help="For the pass's worker process.")]
 
-NumOps = Annotated[int | None, Option(help="Random items: about how many ops.  [default: 30]")]
-Ops = Annotated[list[str] | None, Option(metavar="A,B", help="Random items: only these ops.")]
-DTypes = Annotated[list[str] | None, Option(metavar="A,B", help="Random items: only these dtypes.")]
-Features = Annotated[
-    list[str] | None, Option(metavar="A,B", help="Random items: only these features.")
-]
-Pattern = Annotated[
-    list[str] | None,
-    Option(metavar="FILE.py:NAME", help="Random items: plant this rule, expression or item."),
-]
-Model = Annotated[str | None, Option(metavar="ITEM", help="Random items: mutate this model.")]
-
 
 def listed(values: list[str] | None) -> tuple[str, ...] | None:
     """An option that is repeated, or given once with commas."""
@@ -74,31 +59,78 @@ def check_stdin(*paths: str | None) -> None:
         raise GrappleError("only one file can come from stdin")
 
 
-def load_item(
-    path: str,
-    fetch: list[str] | None,
-    feed: str | None,
-    init_op: list[str] | None,
-    checkpoint: str | None,
-    tag: list[str] | None,
-    signature: str | None,
-) -> "GrapplerItem":
-    from grapple.analysis.validation import validate
-    from grapple.files.arrays import read_arrays
-    from grapple.files.reading import naming
-    from grapple.loading.models import load
+def files_in(*names: str) -> list[str]:
+    """Each word in the names of passes or patterns, since any of them may be a file."""
+    return [word for name in names for word in re.findall(r"[^\s,:'\"=]+", name)]
 
-    check_stdin(path, feed)
-    values = None if feed is None else read_arrays(feed)
-    item = load(
-        path,
-        listed(fetch),
-        values,
-        listed(init_op),
-        checkpoint,
-        tags=listed(tag),
-        signature=signature,
-    )
-    with naming(path):
-        validate(item)
-    return item
+
+def _some(metavar: str, help: str) -> Any:
+    return Option(metavar=metavar, help=help)
+
+
+@dataclass
+class Reading:
+    """What a file leaves unsaid."""
+
+    fetch: Annotated[list[str] | None, _some("TENSOR", "What to compute. Repeatable.")] = None
+    feed: Annotated[str | None, _some("FILE.npz", "Input values, keyed by tensor name.")] = None
+    init_op: Annotated[list[str] | None, _some("NODE", "An op to run first. Repeatable.")] = None
+    checkpoint: Annotated[str | None, _some("PREFIX", "Where the variables' values are.")] = None
+    tag: Annotated[list[str] | None, _some("TAG", "Which graph of a SavedModel.")] = None
+    signature: Annotated[str | None, _some("KEY", "Whose outputs to fetch.")] = None
+
+    def load(self, path: str) -> "GrapplerItem":
+        from grapple.analysis.validation import validate
+        from grapple.files.arrays import read_arrays
+        from grapple.files.reading import naming
+        from grapple.loading.models import load
+
+        check_stdin(path, self.feed)
+        feed = None if self.feed is None else read_arrays(self.feed)
+        given = listed(self.fetch), feed, listed(self.init_op), self.checkpoint
+        item = load(path, *given, tags=listed(self.tag), signature=self.signature)
+        with naming(path):
+            validate(item)
+        return item
+
+
+@dataclass
+class Generating:
+    """The options of `RandomGraphYielder`."""
+
+    num_ops: Annotated[int | None, _some("N", "Random items: about how many ops; 30.")] = None
+    ops: Annotated[list[str] | None, _some("A,B", "Random items: only these ops.")] = None
+    dtypes: Annotated[list[str] | None, _some("A,B", "Random items: only these dtypes.")] = None
+    features: Annotated[list[str] | None, _some("A,B", "Random items: only these features.")] = None
+    pattern: Annotated[
+        list[str] | None,
+        _some("FILE.py:NAME", "Random items: plant this rule, expression or item."),
+    ] = None
+    model: Annotated[str | None, _some("ITEM", "Random items: mutate this model.")] = None
+
+    def given(self) -> dict[str, Any]:
+        """By the yielder's names, with the model loaded and the patterns still as names."""
+        values = {k: listed(v) if type(v) is list else v for k, v in vars(self).items()}
+        values["patterns"] = values.pop("pattern") and tuple(self.pattern or ())
+        values["model"] = self.model and Reading().load(self.model)
+        return {key: value for key, value in values.items() if value is not None}
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer wants each option in the signature, so a dataclass there gives way to its fields."""
+    parameters = inspect.signature(command).parameters
+    groups: dict[str, Any] = {
+        name: p.annotation for name, p in parameters.items() if is_dataclass(p.annotation)
+    }
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(*map(given.pop, fields[name]))
+        command(**given)
+
+    flat = [q for name, p in parameters.items() for q in fields.get(name, {name: p}).values()]
+    run.__annotations__ = {p.name: p.annotation for p in flat}
+    run.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
+    return run

@@ -15,26 +15,24 @@ from grapple.model.item import GrapplerItem
 
 def run_command(
     item: shared.Item,
-    fetch: shared.Fetch = None,
-    feed: shared.Feed = None,
+    *,
+    reading: shared.Reading,
     output: Annotated[
         str | None, Option("--output", "-o", metavar="FILE.npz", help="Save the results.")
     ] = None,
     engine: shared.Engine = "reference",
-    init_op: shared.InitOp = None,
-    checkpoint: shared.Checkpoint = None,
-    tag: shared.Tag = None,
-    signature: shared.Signature = None,
     as_json: shared.Json = False,
 ) -> None:
     """Computes an item's fetches."""
     from grapple.engines.running import evaluate
     from grapple.files.arrays import serialize_arrays
+    from grapple.files.overwriting import check_output
     from grapple.files.reading import naming
     from grapple.files.writing import write_atomically
 
     check_stdout(output, "--json", as_json)
-    loaded = shared.load_item(item, fetch, feed, init_op, checkpoint, tag, signature)
+    check_output(output, "arrays", [item, reading.feed])
+    loaded = reading.load(item)
     with naming(item):
         _check_fetches(loaded)
         results = dict(zip(loaded.fetch, evaluate(loaded, engine)))
@@ -77,13 +75,9 @@ def bench_command(
         Option("--time", min=0, callback=shared.finite, metavar="SECONDS", help="For each graph."),
     ] = 1.0,
     steps: Annotated[int | None, Option(min=1, help="Time this many steps instead.")] = None,
-    fetch: shared.Fetch = None,
-    feed: shared.Feed = None,
+    *,
+    reading: shared.Reading,
     engine: shared.Engine = "reference",
-    init_op: shared.InitOp = None,
-    checkpoint: shared.Checkpoint = None,
-    tag: shared.Tag = None,
-    signature: shared.Signature = None,
     as_json: shared.Json = False,
 ) -> None:
     """Times an item's steps on one thread, before and after some passes."""
@@ -91,7 +85,7 @@ def bench_command(
     from grapple.files.reading import naming
     from grapple.targets.running import optimize
 
-    before = shared.load_item(item, fetch, feed, init_op, checkpoint, tag, signature)
+    before = reading.load(item)
 
     def measure(subject: GrapplerItem) -> dict[str, float]:
         timing = time_steps(subject, engine, seconds, steps)

@@ -21,16 +21,13 @@ def show_command(
     changed: Annotated[
         bool, Option("--changed", help="Only what changed, and its neighbours.")
     ] = False,
-    fetch: shared.Fetch = None,
-    feed: shared.Feed = None,
+    *,
+    reading: shared.Reading,
     engine: shared.Engine = "reference",
-    init_op: shared.InitOp = None,
-    checkpoint: shared.Checkpoint = None,
-    tag: shared.Tag = None,
-    signature: shared.Signature = None,
     as_json: shared.Json = False,
 ) -> None:
     """Lists or draws a graph, or the difference of two."""
+    from grapple.files.overwriting import check_output
     from grapple.files.writing import write_atomically
     from grapple.loading.models import load_rewritten, load_unchecked
     from grapple.reports import diff, drawing, listing, pages
@@ -42,17 +39,20 @@ def show_command(
         raise GrappleError(f"can't tell what to write to {output}; end it in .svg, .html or .dot")
     if changed and after is None:
         raise GrappleError("--changed needs a second graph to compare with")
-    shared.check_stdin(item, after, feed)
+    shared.check_stdin(item, after, reading.feed)
+    check_output(output, "report", [item, after, reading.feed])
     try:
-        before = shared.load_item(item, fetch, feed, init_op, checkpoint, tag, signature)
+        before = reading.load(item)
         runs = True
     except InvalidNameError as error:  # A picture is the way to find such a name.
         if item == "-":
             raise
         complain("warning", error)
-        before, runs = load_unchecked(item, shared.listed(tag)), False
-    other = None if after is None else load_rewritten(after, before, shared.listed(tag))
-    verdict = verify(before, other, engine) if other is not None and runs else None
+        before, runs = load_unchecked(item, shared.listed(reading.tag)), False
+    other = None if after is None else load_rewritten(after, before, shared.listed(reading.tag))
+    verdict = None
+    if other is not None and runs:
+        verdict = verify(before, other, engine)
     if output is not None:
         write_atomically(output, renderers[suffix](before, other, verdict, changed).encode())
     if as_json:

@@ -11,8 +11,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from grapple.cli import options as shared
-from grapple.cli.output import check_stdout, emit, emit_bytes, emit_json, say, status_of, write_item
+from grapple.cli.output import (
+    check_stdout,
+    emit,
+    emit_bytes,
+    emit_json,
+    say,
+    status_of,
+    write_item,
+)
 from grapple.errors import FileError, GrappleError
+from grapple.files.overwriting import check_output, check_output_folder
 from grapple.files.writing import TEXT_SUFFIXES
 from grapple.model.item import GrapplerItem
 from grapple.yielders import catalog
@@ -46,12 +55,8 @@ def yield_command(
     unary_op: Annotated[
         str | None, Option(metavar="OP", help="Staged graph: Square or Sign.")
     ] = None,
-    num_ops: shared.NumOps = None,
-    ops: shared.Ops = None,
-    dtypes: shared.DTypes = None,
-    features: shared.Features = None,
-    pattern: shared.Pattern = None,
-    model: shared.Model = None,
+    *,
+    generating: shared.Generating,
     size: Annotated[int | None, Option(help="Training: elements per variable.")] = None,
     preset: Annotated[str | None, Option(help="SDCA: small, large-dense or large-sparse.")] = None,
     examples: Annotated[int | None, Option(help="SDCA: how many examples.")] = None,
@@ -77,14 +82,12 @@ def yield_command(
     if not check and (passes, engine, tolerate) != ("default", "reference", None):
         raise GrappleError("--passes, --engine and --tolerate need --check")
     yielder = yielder or ("files" if paths else "trivial")
-    patterns = base = None
-    if pattern or model:
-        from grapple.loading.models import load
+    random = generating.given()
+    if "patterns" in random:
         from grapple.targets.importing import load_object
 
         with chdir("."):  # A module may change the folder as it is imported.
-            patterns = pattern and [load_object(name, Path.cwd()) for name in pattern]
-        base = load(model) if model else None
+            random["patterns"] = [load_object(name, Path.cwd()) for name in random["patterns"]]
     given: dict[str, tuple[str, Any]] = {
         "PATHS": ("paths", paths or None),
         "--stages": ("num_stages", stages),
@@ -93,12 +96,7 @@ def yield_command(
         "--queue": ("insert_queue", queue or None),
         "--devices": ("device_names", shared.listed(devices)),
         "--unary-op": ("unary_op", unary_op),
-        "--num-ops": ("num_ops", num_ops),
-        "--ops": ("ops", shared.listed(ops)),
-        "--dtypes": ("dtypes", shared.listed(dtypes)),
-        "--features": ("features", shared.listed(features)),
-        "--pattern": ("patterns", patterns),
-        "--model": ("model", base),
+        **{f"--{key.replace('_', '-')}": (key, value) for key, value in random.items()},
         "--size": ("size", size),
         "--preset": ("preset", preset),
         "--examples": ("examples", examples),
@@ -114,7 +112,18 @@ def yield_command(
     first = list(islice(items, 2))
     if not first:
         raise GrappleError("there are no items: every file was skipped, or there are none")
-    into_folder = output is not None and _is_folder(output, count != 1, len(first) > 1)
+    into_folder = (
+        output is not None and output != "-" and _is_folder(output, count != 1, len(first) > 1)
+    )
+    if output is not None and into_folder:
+        check_output_folder(output)
+    else:
+        inputs = [
+            *(paths or ()),
+            generating.model,
+            *shared.files_in(passes, *(generating.pattern or ())),
+        ]
+        check_output(output, "item", inputs)
     rows, verdicts = [], []
     for index, item in enumerate(chain(first, items)):
         row: dict[str, Any] = {"id": item.id, "nodes": len(item.graph.node), "fetch": item.fetch}
@@ -129,13 +138,9 @@ def yield_command(
             write_item(item, "-")
         rows.append(row)
     if as_json:
-        worst = max(zip(rows, verdicts), key=lambda pair: _severity(pair[1]), default=(rows[0],))[0]
+        worst = max(zip(rows, verdicts), key=lambda pair: pair[1].severity(), default=(rows[0],))[0]
         emit_json({**worst, "items": rows})
     raise Exit(status_of(verdicts))
-
-
-def _severity(verdict: "Verdict") -> tuple[bool, bool, bool]:
-    return verdict.is_fault, not verdict.ok, verdict.kind != "identical"
 
 
 def _is_folder(output: str, asked_for_several: bool, has_several: bool) -> bool:

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
 from typing import Any
 
+from grapple.engines.assets import asset_feed, place_assets
 from grapple.engines.borrowing import Borrower
 from grapple.engines.bridge import tensorflow
 from grapple.engines.protocol import Contents
@@ -36,6 +37,8 @@ class TensorFlowEngine:
         borrow = Borrower(item.graph.library, lambda: self._host())
         self._interpreter = ReferenceEngine(item, borrow)
         self.checked = self._interpreter.program
+        self._assets = asset_feed(item, self.checked.nodes)
+        place_assets(item)
 
     def interpreter(self, cleanup: ExitStack) -> ReferenceEngine:
         """It borrows our kernel for each op that it lacks. `cleanup` ends what that starts."""
@@ -59,7 +62,7 @@ class TensorFlowEngine:
         session = TensorFlowSession(self.imported)
         try:
             values = {name: self.checked.feed_value(parse_ref(name), feed[name]) for name in feed}
-            yield TensorFlowInstance(self, session, values)
+            yield TensorFlowInstance(self, session, values | self._assets)
         finally:
             session.close()
 

@@ -10,20 +10,20 @@ from grapple.model.nodes import parse_ref
 from grapple.passes import BUILT_IN
 from grapple.reducer import shrinking
 from grapple.reducer.causes import crash_marks
-from grapple.reducer.surgery import Specimen, rebuilt
+from grapple.reducer.extraction import Recorded, rebuilt
 from grapple.targets.checking import with_failing_feed
 from grapple.verifier.verdict import Verdict
 
 _SMALL = 60  # Changes of single nodes are tried only up to this many nodes.
 
 
-def _inlined(s: Specimen) -> Iterator[GrapplerItem]:
+def _inlined(s: Recorded) -> Iterator[GrapplerItem]:
     if s.item.graph.library.function:
         item = BUILT_IN["function"](s.item)
-        yield rebuilt(item, Specimen(item).nodes)
+        yield rebuilt(item, Recorded(item).nodes)
 
 
-def _straightened(s: Specimen) -> Iterator[GrapplerItem]:
+def _straightened(s: Recorded) -> Iterator[GrapplerItem]:
     yield s.without_flow()
     yield s.without_flow(shaped=True)
 
@@ -54,7 +54,7 @@ class Reducer:
     ) -> None:
         self._verdict, self._check, self._engine = verdict, check, engine
         self._deadline = time.monotonic() + seconds
-        self._best = Specimen(with_failing_feed(item, verdict), engine)
+        self._best = Recorded(with_failing_feed(item, verdict), engine)
         self._weight = shrinking.weight(self._best)
         self._shapes_matter = shapes_matter or any(n.op == "EnsureShape" for n in self._best.order)
         self._refused: set[int] = set()
@@ -82,7 +82,7 @@ class Reducer:
             verdict.kind != "crash" or crash_marks(verdict) == crash_marks(wanted)
         )
 
-    def _try(self, make: Callable[[Specimen], GrapplerItem]) -> bool:
+    def _try(self, make: Callable[[Recorded], GrapplerItem]) -> bool:
         if time.monotonic() > self._deadline:
             return False
         best = self._best
@@ -98,7 +98,7 @@ class Reducer:
             if not item.fetch or key in self._refused:
                 return False
             self._refused.add(key)
-            candidate = Specimen(item, self._engine)
+            candidate = Recorded(item, self._engine)
         except GrappleError:
             return False
         weight = shrinking.weight(candidate)
@@ -141,7 +141,7 @@ class Reducer:
                 return
             run = max(min(run, len(self._best.working)) // 2, 1)
 
-    def _apply(self, change: Callable[[Specimen], Iterator[GrapplerItem]]) -> None:
+    def _apply(self, change: Callable[[Recorded], Iterator[GrapplerItem]]) -> None:
         try:
             while time.monotonic() < self._deadline:
                 if not any(self._try(lambda _, c=candidate: c) for candidate in change(self._best)):  # type: ignore[misc]

@@ -14,15 +14,15 @@ from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import Node, Ref, parse_ref
 from grapple.model.order import PLACEHOLDERS
-from grapple.reducer.surgery import Specimen, rebuilt
+from grapple.reducer.extraction import Recorded, rebuilt
 
 
-def _with(s: Specimen, *changed: Node, **fields: object) -> GrapplerItem:
+def _with(s: Recorded, *changed: Node, **fields: object) -> GrapplerItem:
     item = replace(s.item, **fields)  # type: ignore[arg-type]
     return rebuilt(item, s.nodes | {node.name: node for node in changed})
 
 
-def fewer_fetches(s: Specimen) -> Iterator[GrapplerItem]:
+def fewer_fetches(s: Recorded) -> Iterator[GrapplerItem]:
     fetch = s.item.fetch
     for name in fetch if len(fetch) > 1 else ():
         yield _with(s, fetch=[other for other in fetch if other != name])
@@ -33,7 +33,7 @@ def fewer_fetches(s: Specimen) -> Iterator[GrapplerItem]:
         )
 
 
-def fewer_inner_feeds(s: Specimen) -> Iterator[GrapplerItem]:
+def fewer_inner_feeds(s: Recorded) -> Iterator[GrapplerItem]:
     """A fed node becomes a Placeholder, or is fed no more."""
     for name, value in s.item.feed.items():
         ref = parse_ref(name)
@@ -44,7 +44,7 @@ def fewer_inner_feeds(s: Specimen) -> Iterator[GrapplerItem]:
             yield _with(s, feed={key: v for key, v in s.item.feed.items() if key != name})
 
 
-def fewer_edges(s: Specimen) -> Iterator[GrapplerItem]:
+def fewer_edges(s: Recorded) -> Iterator[GrapplerItem]:
     if any(node.device for node in s.order):
         yield _with(s, *(replace(node, device="") for node in s.order))
     for node in s.order:
@@ -67,7 +67,7 @@ def fewer_edges(s: Specimen) -> Iterator[GrapplerItem]:
             )
 
 
-def bypasses(s: Specimen) -> Iterator[GrapplerItem]:
+def bypasses(s: Recorded) -> Iterator[GrapplerItem]:
     """A node gives way to one of its inputs, or a leaf to another like it."""
     leaves = [Ref(n.name) for n in s.order if n.op in PLACEHOLDERS]
     for node in reversed(s.order):
@@ -101,13 +101,13 @@ def bypasses(s: Specimen) -> Iterator[GrapplerItem]:
                 )
 
 
-def _leaves(s: Specimen) -> dict[Ref, Array]:
+def _leaves(s: Recorded) -> dict[Ref, Array]:
     constants = {Ref(n.name): n.attrs["value"] for n in s.order if n.op == "Const"}
     return {r: v for r, v in (constants | s.feed).items() if isinstance(v, np.ndarray)}
 
 
 def _with_leaves(
-    s: Specimen, values: dict[Ref, Array], resize: Callable[[int | None], int | None] | None = None
+    s: Recorded, values: dict[Ref, Array], resize: Callable[[int | None], int | None] | None = None
 ) -> GrapplerItem:
     changed = []
     for node in s.order:
@@ -131,7 +131,7 @@ def _with_leaves(
     return _with(s, *changed, feed=feed)
 
 
-def smaller_shapes(s: Specimen) -> Iterator[GrapplerItem]:
+def smaller_shapes(s: Recorded) -> Iterator[GrapplerItem]:
     """All dimensions of one size shrink together, as they most likely have to match."""
     leaves = _leaves(s)
     data = {r: v for r, v in leaves.items() if r in s.feed or v.dtype.kind != "i" or v.size > 8}
@@ -163,7 +163,7 @@ def smaller_shapes(s: Specimen) -> Iterator[GrapplerItem]:
             yield _with_leaves(s, {ref: value[0, ...]})
 
 
-def plainer_values(s: Specimen) -> Iterator[GrapplerItem]:
+def plainer_values(s: Recorded) -> Iterator[GrapplerItem]:
     for ref, value in _leaves(s).items():
         if not dtypes.is_inexact(value.dtype) or not oddness(value):
             continue
@@ -197,7 +197,7 @@ def oddness(value: Array) -> int:
         )
 
 
-def weight(s: Specimen) -> tuple[int, ...]:
+def weight(s: Recorded) -> tuple[int, ...]:
     """What the reducer brings down, the most important first."""
     leaves = _leaves(s).values()
     inner = sum(len(function.node_def) for function in s.item.graph.library.function)
@@ -211,7 +211,7 @@ def weight(s: Specimen) -> tuple[int, ...]:
     )
 
 
-def relabelled(s: Specimen) -> GrapplerItem:
+def relabelled(s: Recorded) -> GrapplerItem:
     """An input that stands in for a node `Exp_2` has that name, which misleads. It gets its own."""
     fetched = {parse_ref(name).node for name in s.item.fetch}
     names: dict[str, str] = {}

@@ -39,7 +39,7 @@ def item_expression(item: GrapplerItem) -> str:
         arrays = [*item.tensor_feed().values(), *item.variables.values()]
         size = item.graph.ByteSize() + item.meta.ByteSize() + sum(a.nbytes for a in arrays)
         if size <= _MAX_PACKED_BYTES:
-            for write in (_spelled_out, _packed):
+            for write in (_packed,) if item.assets else (_spelled_out, _packed):
                 source = write(item)
                 if source and len(source) <= _MAX_CHARACTERS:
                     return source

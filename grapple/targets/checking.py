@@ -184,4 +184,5 @@ class Runner:
 
 
 def with_failing_feed(item: GrapplerItem, verdict: Verdict) -> GrapplerItem:
+    item = verdict.call or item
     return replace(item, feed=dict(verdict.feed)) if verdict.feed else item

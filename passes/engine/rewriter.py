@@ -61,7 +61,8 @@ class Rewriter(Graph):
         checked.check_item(item)
         queues = [parse_ref(runner.queue_name).node for runner in item.queue_runners]
         preserved = [*(item.nodes_to_preserve() & checked.nodes.keys()), *queues]
-        super().__init__(checked.nodes, preserved, map(parse_ref, item.feed))
+        fed = [ref for ref in map(parse_ref, item.fed_tensors()) if ref.node in checked.nodes]
+        super().__init__(checked.nodes, preserved, fed)
         self.item = item
         self.library = checked.library
         self.fast_math = fast_math

@@ -9,12 +9,12 @@ import numpy as np
 from grapple.errors import GrappleError
 from grapple.model.item import GrapplerItem
 from grapple.ops.sampling import Source
-from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.menu import Menu
 from grapple.yielders.generator.motifs import algebra, operators, state, structure, twins, walks
 from grapple.yielders.generator.motifs.structure import Motif
 from grapple.yielders.generator.operands import Picker
 from grapple.yielders.generator.planting import Pattern, built_in_patterns, patterns_of, plant
+from grapple.yielders.generator.values import Value
 
 _PATTERN_KINDS = 16
 
@@ -47,7 +47,7 @@ _EFFECTS: dict[Motif, tuple[str, ...]] = {
     state.random_op: ("random", "unseeded-random"),
     state.queue: ("queues",),
 }
-_STRUCTURES: dict[Callable[[Picker, Motif], Known], tuple[str, ...]] = {
+_STRUCTURES: dict[Callable[[Picker, Motif], Value], tuple[str, ...]] = {
     structure.switch_and_merge: ("conditionals",) * 3,
     structure.if_or_case: ("conditionals",) * 2,
     structure.frame_loop: ("loops",) * 2,
@@ -96,35 +96,35 @@ class Composer:
         self._leads = [leads[i] for i in sorted(range(len(leads)), key=lambda i: i * 0.618 % 1)]
         self.kinds = [name for name, _ in self._leads]
 
-    def _planted(self, groups: list[list[Pattern]], p: Picker) -> Known | None:
+    def _planted(self, groups: list[list[Pattern]], p: Picker) -> Value | None:
         return plant(p, p.choice(p.choice(groups)), mutate=p.flip(0.6))
 
-    def _holding(self, holder: Callable[[Picker, Motif], Known], p: Picker) -> Known:
+    def _holding(self, holder: Callable[[Picker, Motif], Value], p: Picker) -> Value:
         return holder(p, p.choice(self._pure))
 
     def compose(self, source: Source, index: int, pair: int, num_ops: int) -> GrapplerItem:
         """`pair` picks two ops to chain, in one item of three."""
         p = Picker(self.menu, source)
-        sketch = p.sketch
-        sketch.wanted_ops = num_ops
+        builder = p.builder
+        builder.wanted_ops = num_ops
         with np.errstate(all="ignore"):
             if self._own:
                 plant(p, self._own[index % len(self._own)], mutate=p.flip(0.5))
-            if not sketch.is_full:
+            if not builder.is_full:
                 self._leads[index % len(self._leads)][1](p)
-            if sketch.ops + 2 <= num_ops and index % 3 == 1:
+            if builder.ops + 2 <= num_ops and index % 3 == 1:
                 walks.every_pair(p, pair)
             for _ in range(50 * num_ops):
-                if sketch.is_full:
+                if builder.is_full:
                     break
-                roomy = num_ops - sketch.ops >= 3
-                if sketch.gates and p.flip(0.3):
+                roomy = num_ops - builder.ops >= 3
+                if builder.gates and p.flip(0.3):
                     p.choice((twins.waiting_twin, state.relay))(p)
                 elif self._others and roomy and p.flip(0.04):
                     p.choice(self._others)[1](p)
                 else:
                     p.choice(self._pure)(p)
-            if not sketch.top.pool:
+            if not builder.top.pool:
                 raise GrappleError("no graph can be made of these ops and dtypes")
-            del p.sketch  # The two point at each other.
-            return sketch.finish()
+            del p.builder  # The two point at each other.
+            return builder.finish()

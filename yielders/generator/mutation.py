@@ -13,11 +13,11 @@ from grapple.model.nodes import Node, Nodes, decode_nodes, encode_nodes
 from grapple.model.order import ENTERS, SWITCHES, topological
 from grapple.ops import all_ops
 from grapple.ops.sampling import Draw, Source
-from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.menu import Menu, siblings
 from grapple.yielders.generator.motifs.twins import changed_attrs
 from grapple.yielders.generator.operands import Picker
 from grapple.yielders.generator.screening import MAX_ELEMENTS
+from grapple.yielders.generator.values import Value
 
 _ATTEMPTS = 20
 
@@ -62,8 +62,8 @@ class Mutator:
             nodes = decode_nodes(item.graph)
             with np.errstate(all="ignore"):
                 changed = [self._change(p, nodes) for _ in range(p.integer(1, 3))]
-            item.graph = encode_nodes([*nodes.values(), *p.sketch.top.nodes], item.graph)
-            item.feed |= p.sketch.feed
+            item.graph = encode_nodes([*nodes.values(), *p.builder.top.nodes], item.graph)
+            item.feed |= p.builder.feed
             try:
                 if any(changed) and evaluate(item):
                     return item
@@ -84,16 +84,16 @@ class Mutator:
                 node.name, other.name, node.inputs, attrs, node.controls, node.device
             )
             return other is not record or attrs != model.attrs
-        sketch, ref = p.sketch, node.inputs[position]
-        sketch.screen.max_elements = max(MAX_ELEMENTS, value.size)
-        sketch.top.pool.clear()  # What an earlier change made may come after this node.
-        x = y = Known(value.view(), sketch.top, Node(ref.node, ""), ref.port)
+        builder, ref = p.builder, node.inputs[position]
+        builder.screen.max_elements = max(MAX_ELEMENTS, value.size)
+        builder.top.pool.clear()  # What an earlier change made may come after this node.
+        x = y = Value(value.view(), builder.top, Node(ref.node, ""), ref.port)
         for _ in range(p.integer(1, 2)):
             if p.flip() and (options := p.menu.binary.get(x.dtype)):
                 inputs = p.shuffled(
                     [y, p.special(value.shape[-1:] if p.flip(0.3) else (), x.dtype)]
                 )
-                y = (sketch.apply(p.choice(options), inputs, like=x) or [y])[0]
+                y = (builder.apply(p.choice(options), inputs, like=x) or [y])[0]
             else:
                 y = p.follow(y, p.menu.unary, like=x)
         node.inputs = tuple(y.ref if i == position else old for i, old in enumerate(node.inputs))

@@ -9,10 +9,10 @@ from grapple.model import dtypes
 from grapple.model.dtypes import Array, DType
 from grapple.ops import Op, all_ops
 from grapple.ops.sampling import Draw, Source
-from grapple.yielders.generator.kinship import COUNTERPARTS, KIN, words
-from grapple.yielders.generator.known import Known
+from grapple.yielders.generator.builder import Builder
 from grapple.yielders.generator.menu import Menu, main_dtypes
-from grapple.yielders.generator.sketch import Sketch
+from grapple.yielders.generator.related_ops import COUNTERPARTS, KIN, words
+from grapple.yielders.generator.values import Value
 
 _MAX_OPERAND = 96
 _RECENT = 24  # Only so many of the latest tensors are considered, so that large graphs stay linear.
@@ -22,7 +22,7 @@ _INT_SPECIALS = (0, 0, 1, 1, -1, -1, 2, 2, 2, 4, 4, 3, 8, -2)
 
 
 class Picker(Draw):
-    """The `Draw` that an op's recipe gets. It owns the sketch that the op goes into."""
+    """The `Draw` that an op's recipe gets. It owns the builder that the op goes into."""
 
     def __init__(self, menu: Menu, source: Source, prefix: str = "") -> None:
         super().__init__(source)
@@ -31,11 +31,11 @@ class Picker(Draw):
         self._awkward = self.choice((0, 0.1, 0.3, 0.7)) if "special-values" in menu.features else 0
         # Where all sizes are equal, or many are 1, a wrong axis still gives the right shape.
         self._sizes = self.choice(((), (), (), (), (2,), (3,), (1, 1, 2, 3)))
-        self.sketch = Sketch(menu, self, prefix)
+        self.builder = Builder(menu, self, prefix)
         self.constants_only = False
-        self._given: dict[int, Known] = {}
-        self._chained: Known | None = None
-        self._echoes: list[Known] = []
+        self._given: dict[int, Value] = {}
+        self._chained: Value | None = None
+        self._echoes: list[Value] = []
 
     def values(self, shape: tuple[int, ...], dtype: DType, special: float = 1) -> Array:
         return Draw.values(self, shape, dtype, special * self._awkward)
@@ -50,28 +50,28 @@ class Picker(Draw):
         axis = self.integer(0, len(shape) - 1) if roll > 0.1 else len(shape) - 1
         return (shape[axis], *[1] * (len(shape) - 1 - axis))  # along one axis only
 
-    def ordinary(self, shape: tuple[int, ...], dtype: DType) -> Known:
+    def ordinary(self, shape: tuple[int, ...], dtype: DType) -> Value:
         """A constant of no special value. Integers are mostly small and positive, as in code."""
         if dtype.kind in "iu" and self.flip(0.65):
             return self.constant(self.uniform(shape, 2, 9, dtype))
         return self.constant(self.values(shape, dtype))
 
-    def recent(self) -> list[Known]:
-        region = self.sketch.region
+    def recent(self) -> list[Value]:
+        region = self.builder.region
         pool = region.pool[-_RECENT:]
         if region.outer is not None:
-            pool += self.sketch.top.pool[-4:]
+            pool += self.builder.top.pool[-4:]
         return [x for x in pool if x.constant] if self.constants_only else pool
 
-    def fresh(self, shape: tuple[int, ...] | None = None, dtype: DType | None = None) -> Known:
+    def fresh(self, shape: tuple[int, ...] | None = None, dtype: DType | None = None) -> Value:
         """A new input."""
         dtype = self.main_dtype if dtype is None else dtype
         value = self.values(self.shape() if shape is None else shape, dtype)
-        return self.sketch.leaf(value, self.constants_only)
+        return self.builder.leaf(value, self.constants_only)
 
-    def start(self) -> Known:
+    def start(self) -> Value:
         """Where to build on: mostly the graph's loose end, or a new input."""
-        region, recent = self.sketch.region, self.recent()
+        region, recent = self.builder.region, self.recent()
         inside = region.outer is not None
         if inside or (any(x.value.size <= _MAX_OPERAND for x in recent) and self.flip(0.55)):
             pool = [x for x in recent if x.region is region and x.value.size <= _MAX_OPERAND]
@@ -80,10 +80,10 @@ class Picker(Draw):
             return computed[-1] if inside or self.flip(0.6) else self.choice(computed)
         return self.fresh(dtype=None if self.flip(0.8) else self.choice(self.menu.weighted_dtypes))
 
-    def constant(self, value: Any, dtype: DType | None = None) -> Known:
-        return self.sketch.leaf(np.asarray(value, dtype), constant=True)
+    def constant(self, value: Any, dtype: DType | None = None) -> Value:
+        return self.builder.leaf(np.asarray(value, dtype), constant=True)
 
-    def special(self, shape: tuple[int, ...], dtype: DType, near: int | None = None) -> Known:
+    def special(self, shape: tuple[int, ...], dtype: DType, near: int | None = None) -> Value:
         """A constant that rewrites look for, or one that only looks like it. `near` is 0 or 1."""
         if dtype in (dtypes.string, dtypes.bool_):
             value = np.broadcast_to(self.values((), dtype), shape).copy()
@@ -95,7 +95,7 @@ class Picker(Draw):
             for _ in range(self.choice((1, 1, value.size))):
                 position = self.integer(self.flip(0.7), value.size - 1)
                 value.flat[position] = others[position]
-        return self.sketch.leaf(value, constant=True)
+        return self.builder.leaf(value, constant=True)
 
     def _near(self, number: int, dtype: DType) -> float:
         if not dtypes.is_inexact(dtype) or self.flip(0.7):
@@ -117,7 +117,7 @@ class Picker(Draw):
         far = (huge / 2, huge**0.5 * 2, np.inf, -np.inf, np.nan) if self._awkward else ()
         return self.choice(near + far)
 
-    def other(self, shape: tuple[int, ...], dtype: DType) -> Known:
+    def other(self, shape: tuple[int, ...], dtype: DType) -> Value:
         """A further input of this shape, of any origin."""
         for echo in self._echoes:
             if echo.value.shape == shape and echo.dtype == dtype:
@@ -132,9 +132,9 @@ class Picker(Draw):
             return self.special(shape, dtype)
         if 0.45 <= roll < 0.53 and (derived := self._derived(shape, dtype)):
             return derived
-        return self.sketch.leaf(self.values(shape, dtype), self.constants_only or roll > 0.7)
+        return self.builder.leaf(self.values(shape, dtype), self.constants_only or roll > 0.7)
 
-    def _derived(self, shape: tuple[int, ...], dtype: DType) -> Known | None:
+    def _derived(self, shape: tuple[int, ...], dtype: DType) -> Value | None:
         """A further input that an op computes, as rewrites look at every operand."""
         name = self.choice(_SOURCES)
         if name == "Fill":
@@ -148,7 +148,7 @@ class Picker(Draw):
             return self.call("Mul", x, self.constant(self.values((), dtype)))
         return self.call(name, x)
 
-    def _hand_out(self, x: Known) -> Array:
+    def _hand_out(self, x: Value) -> Array:
         self._given[id(x.value)] = x
         return x.value
 
@@ -167,24 +167,24 @@ class Picker(Draw):
                 return self._hand_out(x)
         return self._hand_out(self.fresh(self.shape(low, high, empty), self.dtype))
 
-    def _reshaped(self, x: Known, rank: int) -> Known | None:
+    def _reshaped(self, x: Value, rank: int) -> Value | None:
         if x.node is None or not x.value.size or (rank == 0 and x.value.size > 1):
             return None
         dims = list(x.value.shape)
         while len(dims) < rank:
             dims.insert(self.integer(0, len(dims)), 1)
         shape = [*dims[: rank - 1], int(np.prod(dims[rank - 1 :]))] if rank else []
-        result = self.sketch.apply(all_ops()["Reshape"], [x, self.constant(shape, dtypes.int32)])
+        result = self.builder.apply(all_ops()["Reshape"], [x, self.constant(shape, dtypes.int32)])
         return result[0] if result else None
 
     def grow(
         self,
         record: Op,
-        x: Known | None,
-        echoes: Sequence[Known] = (),
-        like: Known | None = None,
+        x: Value | None,
+        echoes: Sequence[Value] = (),
+        like: Value | None = None,
         size: int | None = None,
-    ) -> list[Known]:
+    ) -> list[Value]:
         """Adds an op by its recipe, on `x` if it can take that. It prefers `echoes` as inputs."""
         assert record.make is not None
         if x is not None and x.dtype not in main_dtypes(record):
@@ -200,7 +200,7 @@ class Picker(Draw):
         self._given.clear()
         sample = record.make(self)
         self._echoes = []
-        return self.sketch.apply(record, self._known(sample.inputs), sample.attrs, like, size)
+        return self.builder.apply(record, self._known(sample.inputs), sample.attrs, like, size)
 
     def _known(self, values: Sequence[Any]) -> list[Any]:
         """The tensors behind a sample's arrays. One that wasn't handed out becomes a constant."""
@@ -225,20 +225,20 @@ class Picker(Draw):
         name = self.choice(COUNTERPARTS.get(dtype.kind, {}).get(name) or (name,))
         return self.choice(KIN[name]) if name in KIN and self.flip(0.15) else name
 
-    def any_op(self, x: Known, among: dict[DType, list[Op]] | None = None) -> Op:
+    def any_op(self, x: Value, among: dict[DType, list[Op]] | None = None) -> Op:
         """An op that takes `x`, by the menu's weights."""
         options = (among or self.menu.by_dtype).get(x.dtype)
         return self.choice(options or self.menu.by_dtype[self.main_dtype])
 
     def follow(
-        self, x: Known, among: dict[DType, list[Op]] | None = None, like: Known | None = None
-    ) -> Known:
+        self, x: Value, among: dict[DType, list[Op]] | None = None, like: Value | None = None
+    ) -> Value:
         """One more op on `x`. Gives one of its outputs, or `x` if no attempt worked."""
         for _ in range(3):
             if outputs := self.grow(self.any_op(x, among), x, like=like):
                 return outputs[0] if like else self.choice(outputs)
         return x
 
-    def call(self, name: str, *inputs: Any, **attrs: Any) -> Known | None:
-        outputs = self.sketch.apply(all_ops()[name], inputs, attrs)
+    def call(self, name: str, *inputs: Any, **attrs: Any) -> Value | None:
+        outputs = self.builder.apply(all_ops()[name], inputs, attrs)
         return outputs[0] if outputs else None

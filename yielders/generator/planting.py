@@ -1,4 +1,4 @@
-"""Plants a pattern in the sketch, as it is or mutated into a near miss."""
+"""Plants a pattern in the builder, as it is or mutated into a near miss."""
 
 from functools import cache
 from typing import Any
@@ -16,11 +16,11 @@ from grapple.model.item import GrapplerItem
 from grapple.model.nodes import Node, Ref, parse_ref
 from grapple.model.order import needed_nodes, topological
 from grapple.ops import all_ops
-from grapple.yielders.generator.kinship import KIN, words
-from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.menu import siblings
 from grapple.yielders.generator.motifs.twins import changed_attrs, changed_constant, shared_settings
 from grapple.yielders.generator.operands import Picker
+from grapple.yielders.generator.related_ops import KIN, words
+from grapple.yielders.generator.values import Value
 
 _MUTATIONS = words("constant*3 op*4 attr*2 shape*2 order role share port repeat")
 _OTHER_KINDS = (dtypes.int32, dtypes.complex64)
@@ -71,8 +71,8 @@ def built_in_patterns() -> list[list[Pattern]]:
 class _Planting:
     def __init__(self, p: Picker, pattern: Pattern, mutate: bool) -> None:
         self._p, self._pattern = p, pattern
-        self._known: dict[Ref, Known] = {}
-        self._inputs: list[Known] = []
+        self._known: dict[Ref, Value] = {}
+        self._inputs: list[Value] = []
         self._mutations: dict[str, str] = {}
         for _ in range(p.choice((1, 1, 2)) if mutate else 0):
             kind = p.choice(_MUTATIONS)
@@ -100,7 +100,7 @@ class _Planting:
         fits = retype and dtype in dtypes.NUMBERS and all(dtype in t for t in takes)
         self._dtype = dtype if fits else dtypes.float32
 
-    def run(self) -> Known | None:
+    def run(self) -> Value | None:
         last = None
         for node in self._pattern.nodes:
             mutation = self._mutations.get(node.name, "")
@@ -112,7 +112,7 @@ class _Planting:
                 last = outputs[0] if outputs else last
         return last
 
-    def _leaf(self, node: Node, mutation: str) -> Known:
+    def _leaf(self, node: Node, mutation: str) -> Value:
         p = self._p
         fed = self._pattern.feed.get(Ref(node.name))
         value = node.attrs["value"] if fed is None else fed
@@ -123,7 +123,7 @@ class _Planting:
             if mutation == "constant":
                 value = changed_constant(p, value)
             is_input = (fed is not None) != (mutation == "role")
-            return p.sketch.leaf(
+            return p.builder.leaf(
                 value, constant=not is_input or (fed is None and value.dtype.kind == "i")
             )
         if mutation == "shape":
@@ -133,16 +133,16 @@ class _Planting:
             for x in (self._inputs if mutation == "repeat" else p.recent())
             if (x.value.shape, x.dtype) == (shape, dtype) and not x.constant
         ]
-        inside = p.sketch.region.outer is not None and not self._inputs
+        inside = p.builder.region.outer is not None and not self._inputs
         if alike and (mutation == "repeat" or inside or p.flip(0.25)):
             x = p.choice(alike)
         else:
             own = p.flip(0.2) and (shape, dtype) == (value.shape, value.dtype)
-            x = p.sketch.leaf(value.view() if own else p.values(shape, dtype), mutation == "role")
+            x = p.builder.leaf(value.view() if own else p.values(shape, dtype), mutation == "role")
         self._inputs.append(x)
         return x
 
-    def _apply(self, node: Node, mutation: str) -> list[Known]:
+    def _apply(self, node: Node, mutation: str) -> list[Value]:
         p, record = self._p, all_ops()[node.op]
         flat = [self._known[ref] for ref in node.inputs]
         if mutation == "order" and len(flat) > 1:
@@ -167,11 +167,11 @@ class _Planting:
             }
         if mutation == "attr":
             attrs = changed_attrs(p, attrs) or attrs
-        outputs = p.sketch.apply(record, inputs, attrs)
-        if mutation == "share" and outputs and p.sketch.region is p.sketch.top:
-            p.sketch.extra_fetches.append(outputs[0])
+        outputs = p.builder.apply(record, inputs, attrs)
+        if mutation == "share" and outputs and p.builder.region is p.builder.top:
+            p.builder.extra_fetches.append(outputs[0])
         return outputs
 
 
-def plant(p: Picker, pattern: Pattern, mutate: bool) -> Known | None:
+def plant(p: Picker, pattern: Pattern, mutate: bool) -> Value | None:
     return _Planting(p, pattern, mutate).run()

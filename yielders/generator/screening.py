@@ -10,8 +10,8 @@ from grapple.model.dtypes import Array
 from grapple.ops.context import Alone
 from grapple.ops.forms import Form
 from grapple.ops.sampling import Draw
-from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.menu import Menu
+from grapple.yielders.generator.values import Value
 
 MAX_ELEMENTS = 512
 _MAX_RANK = 5  # Past this, many of TensorFlow's kernels refuse.
@@ -23,7 +23,7 @@ class Screen:
         self._menu, self._draw = menu, draw
         self.max_elements = MAX_ELEMENTS
 
-    def outputs(self, form: Form, inputs: Sequence[Known]) -> list[Array]:
+    def outputs(self, form: Form, inputs: Sequence[Value]) -> list[Array]:
         """What a node would give, or nothing if it is not to be added."""
         name, allowed = form.op, self._menu.dtype_set
         if not form.fits or name not in self._menu.allowed:
@@ -42,9 +42,9 @@ class Screen:
         if not values or not values[0].size:
             # TensorFlow refuses some windows that don't fit, depending on the CPU.
             return [] if "padding" in form.attrs else values
-        return values if self._is_telling(values[0]) else []
+        return values if self._is_informative(values[0]) else []
 
-    def _is_telling(self, value: Array) -> bool:
+    def _is_informative(self, value: Array) -> bool:
         """Keeps out subnormals, which TensorFlow flushes, and most results that drown in NaN."""
         if not dtypes.is_inexact(value.dtype):
             return True
@@ -60,13 +60,13 @@ class Screen:
         return finite * 2 >= value.size or self._draw.flip(0.8 if finite else 0.5)
 
 
-def _upsets_onednn(convolution: str, inputs: Sequence[Known]) -> bool:
+def _upsets_onednn(convolution: str, inputs: Sequence[Value]) -> bool:
     if convolution == "DepthwiseConv2dNative" and inputs[1].value.shape[2:] == (1, 1):
         return True  # It would mistake a later Conv2D of these sizes for this one.
     return any(map(_pads_batch_or_depth, inputs))
 
 
-def _pads_batch_or_depth(x: Known) -> bool:
+def _pads_batch_or_depth(x: Value) -> bool:
     """With oneDNN, TensorFlow wrongly merges such a Pad into a convolution, optimizer or not."""
     if x.node is None or x.node.op != "Pad" or not x.sources:
         return False

@@ -1,6 +1,6 @@
 """The shapes of computation that rewrites look for, whichever rewrites those are.
 
-A motif adds a few ops to the sketch, and returns the last tensor that it made.
+A motif adds a few ops to the builder, and returns the last tensor that it made.
 """
 
 from collections.abc import Callable
@@ -10,10 +10,10 @@ import numpy as np
 
 from grapple.model import dtypes, tensors
 from grapple.ops import Op, all_ops
-from grapple.yielders.generator.kinship import words
-from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.menu import main_dtypes, siblings
 from grapple.yielders.generator.operands import Picker
+from grapple.yielders.generator.related_ops import words
+from grapple.yielders.generator.values import Value
 
 _CORE = words("AddV2 AddV2 Sub Sub Mul Mul Mul RealDiv Maximum Minimum Add")
 _LAYERS = words("MatMul MatMul MatMul Conv2D Conv2D DepthwiseConv2dNative BatchMatMulV2 Conv3D")
@@ -29,19 +29,19 @@ _JOINS = ("ConcatV2", "ConcatV2", "Pack", "AddN")
 _SPLITS = ("Split", "Split", "Unpack", "SplitV", "TopKV2", "IdentityN")
 
 
-def elementwise_chain(p: Picker) -> Known:
+def elementwise_chain(p: Picker) -> Value:
     x = p.start()
     for _ in range(p.integer(2, 4)):
         x = p.follow(x, p.menu.unary)
     return x
 
 
-def _named(p: Picker, names: tuple[str, ...], x: Known, **options: Any) -> list[Known]:
+def _named(p: Picker, names: tuple[str, ...], x: Value, **options: Any) -> list[Value]:
     record = p.menu.records.get(p.choice(names))
     return p.grow(record, x, **options) if record and x.dtype in main_dtypes(record) else []
 
 
-def rejoined(p: Picker, join: Op, parts: list[Known]) -> Known | None:
+def rejoined(p: Picker, join: Op, parts: list[Value]) -> Value | None:
     """The parts of a split, put together in their order or another, along any axis."""
     split, sources = parts[0].node, parts[0].sources
     roll = p.random()
@@ -58,7 +58,7 @@ def rejoined(p: Picker, join: Op, parts: list[Known]) -> Known | None:
     return p.call("ConcatV2", parts, p.constant(p.axis(parts[0].value), dtypes.int32))
 
 
-def repeated_input(p: Picker) -> Known:
+def repeated_input(p: Picker) -> Value:
     x = p.start()
     if p.flip(0.6):
         return (
@@ -69,7 +69,7 @@ def repeated_input(p: Picker) -> Known:
     return (p.grow(record, x, echoes=[x] * p.integer(1, 3)) or [x])[0]
 
 
-def special_constant(p: Picker) -> Known:
+def special_constant(p: Picker) -> Value:
     """Ops with 0, 1 or the like on either side: the commonest ops half the time, or else any."""
     x = p.start()
     for _ in range(p.choice((1, 2, 2))):
@@ -79,7 +79,7 @@ def special_constant(p: Picker) -> Known:
     return x
 
 
-def with_special(p: Picker, name: str, x: Known) -> Known | None:
+def with_special(p: Picker, name: str, x: Value) -> Value | None:
     """The constant is a scalar, fits the other operand, or broadcasts that to a larger shape."""
     shape, roll = x.value.shape, p.random()
     if roll < 0.25 and len(shape) < 4:
@@ -91,7 +91,7 @@ def with_special(p: Picker, name: str, x: Known) -> Known | None:
     return p.call(name, *((x, constant) if p.flip(0.62) else (constant, x)))
 
 
-def constant_subgraph(p: Picker, inner: Callable[[Picker], Known | None]) -> Known:
+def constant_subgraph(p: Picker, inner: Callable[[Picker], Value | None]) -> Value:
     """Any other motif on constants alone, for a folder to get wrong."""
     outer, p.constants_only = p.constants_only, True
     y = inner(p) or p.follow(p.fresh())
@@ -99,7 +99,7 @@ def constant_subgraph(p: Picker, inner: Callable[[Picker], Known | None]) -> Kno
     return p.follow(y, p.menu.binary) if y.node is not None and p.flip(0.4) else y
 
 
-def formula(p: Picker) -> Known:
+def formula(p: Picker) -> Value:
     """A small tree over few leaves, so that factors and terms recur: a*b + a*c, (x + c) - c."""
     x = p.start()
     if not p.menu.binary.get(x.dtype):
@@ -112,7 +112,7 @@ def formula(p: Picker) -> Known:
         )
     names = [p.choice(_CORE) if p.flip(0.75) else p.any_op(x, p.menu.binary).name for _ in range(2)]
 
-    def joined(name: str, a: Known, b: Known) -> Known:
+    def joined(name: str, a: Value, b: Value) -> Value:
         name = p.counterpart(name, x.dtype)
         return (p.call(name, a, b) if p.flip(0.7) else p.call(name, b, a)) or a
 
@@ -131,7 +131,7 @@ def formula(p: Picker) -> Known:
     return joined(names[p.integer(0, 1)], left, p.choice(leaves[1:]))
 
 
-def layer(p: Picker) -> Known:
+def layer(p: Picker) -> Value:
     """A product or a convolution, with what networks put around it."""
     name = p.choice(_LAYERS)
     dtype = p.main_dtype if p.main_dtype in dtypes.FLOATS else p.menu.weighted_dtypes[0]
@@ -149,7 +149,7 @@ def layer(p: Picker) -> Known:
                 channels = (y.value.shape[-1], 1)
             after = p.choice(_AFTER_LAYER)
             if after in ("AddV2", "Mul", "Sub"):
-                y = p.call(after, y, p.sketch.leaf(p.values(channels, dtype), p.flip(0.7))) or y
+                y = p.call(after, y, p.builder.leaf(p.values(channels, dtype), p.flip(0.7))) or y
             else:
                 weights = [p.constant(np.abs(p.values(channels, dtype, 0))) for _ in range(4)]
                 y = (_named(p, (after,), y, echoes=weights if p.flip(0.7) else ()) or [y])[0]
@@ -157,7 +157,7 @@ def layer(p: Picker) -> Known:
     return x
 
 
-def reduced(p: Picker) -> Known:
+def reduced(p: Picker) -> Value:
     """An elementwise op under a reduction, which rewrites like to swap."""
     x = p.follow(
         p.fresh(p.shape(1, 4, empty=False)), p.menu.unary if p.flip(0.75) else p.menu.binary
@@ -165,7 +165,7 @@ def reduced(p: Picker) -> Known:
     return (_named(p, _REDUCTIONS, x) or [x])[0]
 
 
-def choice(p: Picker) -> Known:
+def choice(p: Picker) -> Value:
     """A comparison that steers: between its own operands, as a mask, or through more logic."""
     a = p.start()
     b = p.special((), a.dtype) if p.flip(0.3) else p.other(a.value.shape, a.dtype)
@@ -186,20 +186,20 @@ def choice(p: Picker) -> Known:
     return p.call(name, test, *p.shuffled([a, other])) or test
 
 
-def hidden_broadcast(p: Picker) -> Known:
+def hidden_broadcast(p: Picker) -> Value:
     """Two inputs of one declared shape, where an unknown dimension is 1 in only one of them."""
     shape = list(p.shape(1, 3, empty=False))
     axis = 0 if p.flip() else p.integer(0, len(shape) - 1)
     inputs = []
     for shape[axis] in p.shuffled([1, p.integer(2, 4)]):
         inputs.append(p.fresh(tuple(shape)))
-        if p.sketch.has("unknown-dims"):
+        if p.builder.has("unknown-dims"):
             inputs[-1].declared = (*shape[:axis], None, *shape[axis + 1 :])
     y = p.call(p.choice(_CORE), *inputs) or p.follow(inputs[0])
     return (_named(p, _SIZED, y) or [y])[0]
 
 
-def split_and_join(p: Picker) -> Known:
+def split_and_join(p: Picker) -> Value:
     """The same or nearly the same op on the ports of a split, or on the inputs of a join."""
     x = p.start()
     parts = _named(p, _SPLITS, x) if p.flip(0.6) else [x, p.other(x.value.shape, x.dtype)]

@@ -3,11 +3,11 @@
 from itertools import permutations
 
 from grapple.model import dtypes
-from grapple.yielders.generator.kinship import KIN, PARTNERS, words
-from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.motifs.twins import sibling
 from grapple.yielders.generator.motifs.walks import KINDS, either_way, member, step
 from grapple.yielders.generator.operands import Picker
+from grapple.yielders.generator.related_ops import KIN, PARTNERS, words
+from grapple.yielders.generator.values import Value
 
 _OPERATORS = words("AddV2*2 Sub*3 Mul*3 RealDiv*3 Maximum Minimum FloorMod*2 Pow")
 _WRAPPING = (dtypes.uint8, dtypes.int8, dtypes.int32, dtypes.float32)
@@ -31,7 +31,7 @@ _UNDER_COMPARISONS = words("Sub*3 AddV2*2 Mul*2 RealDiv")
 _EXPONENTS = (2, 2, 0.5, 0.5, 3, -1, 1.5, 4)
 
 
-def nested(p: Picker) -> Known:
+def nested(p: Picker) -> Value:
     """Two operators that could cancel or merge: (x / y) * y, (x % 6) % 4, Min(Max(x, a), b)."""
     x = _of_any_kind(p, 0.5)
     for _ in range(2):
@@ -54,7 +54,7 @@ def nested(p: Picker) -> Known:
     return x
 
 
-def distributed(p: Picker) -> Known:
+def distributed(p: Picker) -> Value:
     """Two terms with an operand in common, on the same side or not: a / c + b / c."""
     x = _of_any_kind(p, 0.6)
     inner = member(p, _OPERATORS, x.dtype)
@@ -67,7 +67,7 @@ def distributed(p: Picker) -> Known:
     return p.call(outer.name, *terms) or terms[0]
 
 
-def compared(p: Picker) -> Known:
+def compared(p: Picker) -> Value:
     """A comparison that a term could be moved across, were it not for wrapping: a - b > 0."""
     dtype = p.choice(_WRAPPING)
     x = p.fresh(dtype=dtype) if dtype in p.menu.dtype_set else p.start()
@@ -77,12 +77,12 @@ def compared(p: Picker) -> Known:
     return either_way(p, p.choice(("Less", *KIN["Less"])), y, bound) or y
 
 
-def _of_any_kind(p: Picker, share: float) -> Known:
+def _of_any_kind(p: Picker, share: float) -> Value:
     dtype = p.choice(KINDS)
     return p.fresh(dtype=dtype) if dtype in p.menu.dtype_set and p.flip(share) else p.start()
 
 
-def wrapped(p: Picker) -> Known:
+def wrapped(p: Picker) -> Value:
     """A function or a difference as either operand: 1 - Exp(x), y // Sqrt(x), a - b > 0."""
     x = _of_any_kind(p, 0.35)
     inner = member(p, _OPERATORS if p.flip(0.3) else _WRAPPERS, x.dtype)
@@ -101,7 +101,7 @@ def wrapped(p: Picker) -> Known:
     return p.call(name, *p.shuffled([y, other])) or y
 
 
-def across_types(p: Picker) -> Known:
+def across_types(p: Picker) -> Value:
     """Arithmetic on both sides of a Cast between integers and floats, or between two widths."""
     options = [pair for pair in _CASTS if p.menu.dtype_set.issuperset(pair)]
     if not options:

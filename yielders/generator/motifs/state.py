@@ -13,9 +13,9 @@ from grapple.model.dtypes import Array
 from grapple.model.nodes import Node, Ref
 from grapple.ops import all_ops
 from grapple.protos import QueueRunnerDef
-from grapple.yielders.generator.kinship import words
-from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.operands import Picker
+from grapple.yielders.generator.related_ops import words
+from grapple.yielders.generator.values import Value
 
 _STATE_DTYPES = (dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64)
 # Writes, reads and twin writes, in order.
@@ -37,18 +37,18 @@ def state_dtype(p: Picker) -> dtypes.DType | None:
 
 def new_variable(p: Picker, value: Array, resource: bool) -> Ref:
     """A variable that starts at `value`, from an init op or from the item's own values."""
-    sketch, dtype = p.sketch, value.dtype
+    builder, dtype = p.builder, value.dtype
     kind = "VarHandleOp" if resource else "VariableV2"
-    with sketch.inside(sketch.top):
-        node = sketch.add(kind, dtype=dtype, shape=ShapeAttr(value.shape))
+    with builder.inside(builder.top):
+        node = builder.add(kind, dtype=dtype, shape=ShapeAttr(value.shape))
         if resource:
             node.attrs["shared_name"] = node.name
         if p.flip(0.3):
-            sketch.variables[node.name] = value
+            builder.variables[node.name] = value
         else:
-            start = sketch.add("Const", value=value, dtype=dtype)
+            start = builder.add("Const", value=value, dtype=dtype)
             write = write_node(p, "Assign", Ref(node.name), Ref(start.name), dtype, resource)
-            sketch.init_ops.append(write.name)
+            builder.init_ops.append(write.name)
     return Ref(node.name)
 
 
@@ -62,12 +62,12 @@ def write_node(
     controls: tuple[str, ...] = (),
 ) -> Node:
     if resource:
-        return p.sketch.add(f"{update}VariableOp", [variable, x], controls, dtype=dtype)
-    return p.sketch.add(update, [variable, x], controls, T=dtype, use_locking=True)
+        return p.builder.add(f"{update}VariableOp", [variable, x], controls, dtype=dtype)
+    return p.builder.add(update, [variable, x], controls, T=dtype, use_locking=True)
 
 
 def _update(
-    p: Picker, update: str, variable: Ref, x: Known, resource: bool, controls: tuple[str, ...]
+    p: Picker, update: str, variable: Ref, x: Value, resource: bool, controls: tuple[str, ...]
 ) -> Node:
     if update.startswith("Assign"):
         return write_node(p, update, variable, x.ref, x.dtype, resource, controls)
@@ -75,46 +75,46 @@ def _update(
     value = np.array(2, x.dtype)
     if "Scatter" in update:
         value, attrs["Tindices"] = np.arange(len(x.value), dtype=np.int32)[::-1], dtypes.int32
-    second = Ref(p.sketch.add("Const", value=value, dtype=value.dtype).name)
-    return p.sketch.add(
+    second = Ref(p.builder.add("Const", value=value, dtype=value.dtype).name)
+    return p.builder.add(
         "Resource" * resource + update, [variable, second, x.ref], controls, **attrs
     )
 
 
 def _waits(p: Picker, earlier: list[tuple[Node, int]], given: int) -> tuple[tuple[str, ...], int]:
     """Control inputs that put a node after these effects: directly, or through other nodes."""
-    sketch, controls = p.sketch, []
+    builder, controls = p.builder, []
     for node, bits in reversed(earlier):
         if given & bits == bits:
             continue
         carriers = [
             x
-            for x in sketch.top.pool[-12:]
-            if x.after & bits == bits and x.node and str(x.ref) not in sketch.feed
+            for x in builder.top.pool[-12:]
+            if x.after & bits == bits and x.node and str(x.ref) not in builder.feed
         ]
         if carriers and p.flip(0.7):
             carrier = p.choice(carriers)
             assert carrier.node is not None
             node, bits = carrier.node, carrier.after
         elif p.flip(0.3):
-            node = sketch.add("NoOp", controls=[node.name])
+            node = builder.add("NoOp", controls=[node.name])
         controls.append(node.name)
         given |= bits
     if len(set(controls)) > 1 and p.flip():
-        controls = [sketch.add("NoOp", controls=list(dict.fromkeys(controls))).name]
+        controls = [builder.add("NoOp", controls=list(dict.fromkeys(controls))).name]
     return tuple(dict.fromkeys(controls)), given
 
 
-def relay(p: Picker) -> Known:
+def relay(p: Picker) -> Value:
     """An effect that is awaited only by way of a tensor's shape, or of a port that isn't used."""
-    sketch = p.sketch
-    x, sketch.eager = p.start(), True
+    builder = p.builder
+    x, builder.eager = p.start(), True
     waiting = p.follow(x, p.menu.unary)
-    sketch.eager = False
+    builder.eager = False
     if p.flip(0.4):
         return p.call(p.choice(("Shape", "ZerosLike", "Size", "StopGradient")), waiting) or waiting
     inputs = p.shuffled([waiting, p.fresh()])
-    outputs = sketch.apply(all_ops()["IdentityN"], [inputs])
+    outputs = builder.apply(all_ops()["IdentityN"], [inputs])
     if not outputs:
         return waiting
     position = inputs.index(waiting)
@@ -122,9 +122,9 @@ def relay(p: Picker) -> Known:
     return p.follow(outputs[1 - position])
 
 
-def variable(p: Picker) -> Known | None:
+def variable(p: Picker) -> Value | None:
     """Reads and writes of one variable, in a forced order, with other ops between them."""
-    sketch, dtype = p.sketch, state_dtype(p)
+    builder, dtype = p.builder, state_dtype(p)
     if dtype is None:
         return None
     resource, value = p.flip(0.6), p.values(p.shape(0, 3, empty=False), dtype, 0)
@@ -140,13 +140,13 @@ def variable(p: Picker) -> Known | None:
         if action == "r":
             controls, after = _waits(p, last_write, 0)
             node, read = _read(p, handle, value, resource, controls)
-            result = sketch.known(node, read)
-            result.after, result.varies = sketch.effect(node, after, gate=False), True
+            result = builder.offer(node, read)
+            result.after, result.varies = builder.effect(node, after, gate=False), True
             conflicts.append((node, result.after))
             result = p.follow(result, p.menu.binary) if p.flip(0.4) else result
             continue
         update = p.choice(updates) if action == "w" else "AssignAdd"
-        x = sketch.use(
+        x = builder.use(
             p.special(value.shape, dtype) if p.flip(0.15) else p.other(value.shape, dtype)
         )
         controls, after = _waits(p, conflicts, x.after)
@@ -156,8 +156,8 @@ def variable(p: Picker) -> Known | None:
         for _ in range(2 if action == "t" else 1):
             node = _update(p, update, handle, x, resource, controls)
             value = np.asarray(_UPDATES[update](value, x.value))
-            conflicts.append((node, sketch.effect(node, after)))
-            sketch.ops += 1
+            conflicts.append((node, builder.effect(node, after)))
+            builder.ops += 1
         last_write = list(conflicts)
         if p.flip(0.5):
             result = p.follow(p.start(), p.menu.binary)
@@ -167,90 +167,90 @@ def variable(p: Picker) -> Known | None:
 def _read(
     p: Picker, handle: Ref, value: Array, resource: bool, controls: tuple[str, ...]
 ) -> tuple[Node, Array]:
-    p.sketch.ops += 1
+    p.builder.ops += 1
     if resource:
-        return p.sketch.add("ReadVariableOp", [handle], controls, dtype=value.dtype), value
+        return p.builder.add("ReadVariableOp", [handle], controls, dtype=value.dtype), value
     # An Identity of a reference shares its memory in TensorFlow, and would show later writes.
     if p.flip():
-        return p.sketch.add("Neg", [handle], controls, T=value.dtype), np.asarray(-value)
-    return p.sketch.add("AddV2", [handle, handle], controls, T=value.dtype), np.asarray(
+        return p.builder.add("Neg", [handle], controls, T=value.dtype), np.asarray(-value)
+    return p.builder.add("AddV2", [handle, handle], controls, T=value.dtype), np.asarray(
         value + value
     )
 
 
-def assertion(p: Picker) -> Known | None:
+def assertion(p: Picker) -> Value | None:
     """A check that holds for the item's own feeds, and that other feeds can fail."""
-    sketch, dtype = p.sketch, state_dtype(p)
+    builder, dtype = p.builder, state_dtype(p)
     if dtype is None:
         return None
-    x = sketch.leaf(p.values((), dtype, 0), constant=False)
+    x = builder.leaf(p.values((), dtype, 0), constant=False)
     holds = p.call("Less", x, p.constant(x.value + p.choice((1, 200)), dtype))
     if holds is None:
         return None
-    inputs = [sketch.use(holds).ref, sketch.use(x).ref]
-    sketch.effect(sketch.add("Assert", inputs, T=(dtype,)), holds.after)
+    inputs = [builder.use(holds).ref, builder.use(x).ref]
+    builder.effect(builder.add("Assert", inputs, T=(dtype,)), holds.after)
     return p.follow(p.start(), p.menu.binary if p.flip() else None)
 
 
-def random_op(p: Picker) -> Known | None:
+def random_op(p: Picker) -> Value | None:
     """One random op or two, which differ in their seed at most."""
     record = all_ops()[p.choice(("RandomUniform", "RandomUniform", "RandomStandardNormal"))]
     dtype = p.main_dtype if p.main_dtype in (dtypes.float32, dtypes.float64) else dtypes.float32
     shape = p.constant(p.shape(empty=False), dtypes.int32)
-    unseeded = p.sketch.has("unseeded-random") and (p.flip() or not p.sketch.has("random"))
+    unseeded = p.builder.has("unseeded-random") and (p.flip() or not p.builder.has("random"))
     seed = 0 if unseeded else p.integer(1, 999)
     drawn = []
     for _ in range(p.choice((1, 2, 2))):
         seeds = {"seed": seed, "seed2": seed and p.integer(1, 2)}
-        drawn += p.sketch.apply(record, [shape], {"dtype": dtype, **seeds})
+        drawn += p.builder.apply(record, [shape], {"dtype": dtype, **seeds})
     nodes = [y.node for y in drawn if y.node]
     if seed and len(nodes) == 2 and nodes[0].attrs == nodes[1].attrs:
         # Twins of one seed draw the same, unless an initializer has put one of them ahead.
         if shape.node is not None and not (nodes[0].controls or shape.node.controls):
-            p.sketch.init_ops.append(p.sketch.add("Identity", [drawn[0].ref], T=dtype).name)
+            p.builder.init_ops.append(p.builder.add("Identity", [drawn[0].ref], T=dtype).name)
         return p.call("Sub", *drawn)
     if len(drawn) == 2 and p.flip():
         return p.call(p.choice(("Sub", "AddV2")), *drawn)
     return p.follow(drawn[0]) if drawn else None
 
 
-def queue(p: Picker) -> Known | None:
+def queue(p: Picker) -> Value | None:
     """A queue that a runner fills, or that the step itself fills before it takes from it."""
-    sketch = p.sketch
+    builder = p.builder
     x = p.start()
     x = p.follow(x) if p.flip(0.6) else x
     if x.varies or x.after:  # A runner's thread would race with the step.
         x = p.fresh()
-    parts = [sketch.use(y) for y in ([x, p.fresh()] if p.flip(0.25) else [x])]
+    parts = [builder.use(y) for y in ([x, p.fresh()] if p.flip(0.25) else [x])]
     types = tuple(y.dtype for y in parts)
     handle = Ref(
-        sketch.add("FIFOQueueV2", component_types=types, capacity=p.choice((-1, 4, 32))).name
+        builder.add("FIFOQueueV2", component_types=types, capacity=p.choice((-1, 4, 32))).name
     )
 
-    def enqueue(values: list[Known], controls: tuple[str, ...] = ()) -> Node:
-        return sketch.add(
+    def enqueue(values: list[Value], controls: tuple[str, ...] = ()) -> Node:
+        return builder.add(
             "QueueEnqueueV2", [handle, *(y.ref for y in values)], controls, Tcomponents=types
         )
 
     controls: tuple[str, ...] = ()
     after, second = 0, parts
     if p.flip(0.6):
-        cancel = sketch.add("QueueCloseV2", [handle], cancel_pending_enqueues=True)
+        cancel = builder.add("QueueCloseV2", [handle], cancel_pending_enqueues=True)
         names = {"queue_name": handle.node, "cancel_op_name": cancel.name}
-        sketch.runners.append(QueueRunnerDef(enqueue_op_name=[enqueue(parts).name], **names))
+        builder.runners.append(QueueRunnerDef(enqueue_op_name=[enqueue(parts).name], **names))
     else:
         first = enqueue(parts)
-        after = sketch.effect(first, 0, gate=False)
-        second = [sketch.use(p.fresh(y.value.shape, y.dtype)) for y in parts]
+        after = builder.effect(first, 0, gate=False)
+        second = [builder.use(p.fresh(y.value.shape, y.dtype)) for y in parts]
         later = enqueue(second, (first.name,))
-        controls, after = _waits(p, [(later, sketch.effect(later, after))], 0)
+        controls, after = _waits(p, [(later, builder.effect(later, after))], 0)
     result = None
     for values in [parts, second][: 2 if controls or p.flip(0.3) else 1]:
-        node = sketch.add("QueueDequeueV2", [handle], controls, component_types=types)
-        after = sketch.effect(node, after, gate=False)
+        node = builder.add("QueueDequeueV2", [handle], controls, component_types=types)
+        after = builder.effect(node, after, gate=False)
         for port, y in enumerate(values):
-            result = sketch.known(node, y.value, port)
+            result = builder.offer(node, y.value, port)
             result.after, result.varies = after, True
         controls = (node.name,)
-    sketch.ops += 2
+    builder.ops += 2
     return result

@@ -8,9 +8,9 @@ from grapple.model import dtypes
 from grapple.model.attrs import Attrs
 from grapple.ops import Op, all_ops
 from grapple.ops.forms import flatten
-from grapple.yielders.generator.kinship import words
-from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.operands import Picker
+from grapple.yielders.generator.related_ops import words
+from grapple.yielders.generator.values import Value
 
 _WITH_ATTRS = words(
     """MatMul*3 Conv2D*2 MaxPool*2 LeakyRelu*2 Sum*2 Cumsum*2 Mean Max AvgPool BatchMatMulV2 Pack
@@ -25,7 +25,7 @@ def shared_settings(record: Op, attrs: Attrs) -> Attrs:
     return {k: v for k, v in attrs.items() if k in signature.attrs and k not in implied}
 
 
-def near_duplicate(p: Picker) -> Known:
+def near_duplicate(p: Picker) -> Value:
     """Two nodes that differ in operand order, one attr, one port, one constant, or not at all."""
     x = p.start()
     roll = p.random()
@@ -42,42 +42,42 @@ def near_duplicate(p: Picker) -> Known:
     return y
 
 
-def attr_twins(p: Picker) -> Known | None:
+def attr_twins(p: Picker) -> Value | None:
     """Two nodes that differ in one attr and nothing else."""
     record = p.menu.records.get(p.choice(_WITH_ATTRS))
     for y in p.grow(record, None)[:1] if record else ():
         assert record is not None and y.node is not None
         attrs = changed_attrs(p, shared_settings(record, y.node.attrs))
-        return (p.sketch.apply(record, y.sources, attrs) or [y])[0] if attrs and y.sources else y
+        return (p.builder.apply(record, y.sources, attrs) or [y])[0] if attrs and y.sources else y
     return None
 
 
-def sibling(p: Picker, y: Known) -> Known | None:
+def sibling(p: Picker, y: Value) -> Value | None:
     """The op of `y` on another input: with the same settings, or nearly."""
-    source = next((x for x in y.sources if type(x) is Known and not x.constant), None)
+    source = next((x for x in y.sources if type(x) is Value and not x.constant), None)
     if y.node is None or source is None:
         return None
     record, other = all_ops()[y.node.op], p.fresh(source.value.shape, source.dtype)
     if p.flip(0.25) and (outputs := p.grow(record, other, like=y)):
         return outputs[0]
     inputs = [other if x is source else x for x in y.sources]
-    outputs = p.sketch.apply(record, inputs, shared_settings(record, y.node.attrs))
+    outputs = p.builder.apply(record, inputs, shared_settings(record, y.node.attrs))
     return outputs[min(y.port, len(outputs) - 1)] if outputs else None
 
 
-def waiting_twin(p: Picker) -> Known:
+def waiting_twin(p: Picker) -> Value:
     """Two nodes that differ only in that the second waits for an effect."""
-    sketch = p.sketch
-    gates, sketch.gates = sketch.gates, []
+    builder = p.builder
+    gates, builder.gates = builder.gates, []
     y = p.follow(p.start())
-    sketch.gates = gates
+    builder.gates = gates
     if y.node is None or not y.sources or not gates:
         return y
-    record, sketch.eager = all_ops()[y.node.op], True
-    return (sketch.apply(record, y.sources, shared_settings(record, y.node.attrs)) or [y])[0]
+    record, builder.eager = all_ops()[y.node.op], True
+    return (builder.apply(record, y.sources, shared_settings(record, y.node.attrs)) or [y])[0]
 
 
-def _twin(p: Picker, record: Op, x: Known, y: Known) -> Known | None:
+def _twin(p: Picker, record: Op, x: Value, y: Value) -> Value | None:
     assert y.node is not None
     inputs = [list(s) if isinstance(s, list) else s for s in y.sources]
     attrs = shared_settings(record, y.node.attrs)
@@ -100,7 +100,7 @@ def _twin(p: Picker, record: Op, x: Known, y: Known) -> Known | None:
         constants = [i for i, source in enumerate(group) if getattr(source, "constant", False)]
         position = p.choice(constants or range(len(group)))
         group[position] = _lookalike(p, group[position])
-    outputs = p.sketch.apply(record, inputs, attrs)
+    outputs = p.builder.apply(record, inputs, attrs)
     return outputs[0] if outputs else None
 
 

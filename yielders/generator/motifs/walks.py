@@ -6,12 +6,12 @@ rewrites are written for, and to the families that tend to meet.
 
 from grapple.model import dtypes
 from grapple.ops import Op, Trait, all_ops
-from grapple.yielders.generator.kinship import KIN, PARTNERS, words
-from grapple.yielders.generator.known import Known
 from grapple.yielders.generator.menu import main_dtypes, siblings
 from grapple.yielders.generator.motifs.algebra import rejoined, with_special
 from grapple.yielders.generator.motifs.twins import shared_settings, sibling
 from grapple.yielders.generator.operands import Picker
+from grapple.yielders.generator.related_ops import KIN, PARTNERS, words
+from grapple.yielders.generator.values import Value
 
 _FAMILIES = {
     "unary": words(
@@ -64,10 +64,10 @@ def member(p: Picker, names: tuple[str, ...], dtype: dtypes.DType) -> Op | None:
     return None
 
 
-def _origin(p: Picker, records: list[Op], has_axes: bool) -> Known:
+def _origin(p: Picker, records: list[Op], has_axes: bool) -> Value:
     """An input of the rank that these ops need, so that no Reshape has to come between them."""
     rank = next((_RANKS[record.name] for record in records if record.name in _RANKS), None)
-    if p.sketch.region.outer is not None or (rank is None and not has_axes):
+    if p.builder.region.outer is not None or (rank is None and not has_axes):
         return p.start()
     for x in p.recent()[-1:]:
         fits = x.value.ndim == rank if rank else x.value.ndim > 0
@@ -76,7 +76,7 @@ def _origin(p: Picker, records: list[Op], has_axes: bool) -> Known:
     return p.fresh(p.shape(rank or p.choice((1, 2, 2, 2, 3)), rank or 4, empty=False))
 
 
-def walk(p: Picker) -> Known:
+def walk(p: Picker) -> Value:
     """Four to seven ops, each of a family that tends to follow the one before."""
     route: list[tuple[str, Op]] = []
     for _ in range(p.integer(4, 7)):
@@ -95,19 +95,19 @@ def walk(p: Picker) -> Known:
         record = planned if fits else member(p, _FAMILIES[family], x.dtype)
         if record is not None and (y := step(p, family, record, trail)):
             trail.append(y)
-        if len(trail) > 2 and p.sketch.is_full:
+        if len(trail) > 2 and p.builder.is_full:
             break
     return trail[-1] if len(trail) > 1 else p.follow(trail[0])
 
 
-def _hides_its_input(y: Known) -> bool:
+def _hides_its_input(y: Value) -> bool:
     record = all_ops()[y.node.op] if y.node else None
     if record is None or record.name == "Cast" or not y.sources:
         return False
     return record.has(Trait.STEP) or y.dtype != getattr(y.sources[0], "dtype", y.dtype)
 
 
-def step(p: Picker, family: str, record: Op, trail: list[Known]) -> Known | None:
+def step(p: Picker, family: str, record: Op, trail: list[Value]) -> Value | None:
     x = trail[-1]
     if family == "scale":
         if record.name == "Pow" and p.flip(0.6):
@@ -128,7 +128,7 @@ def step(p: Picker, family: str, record: Op, trail: list[Known]) -> Known | None
     return p.choice(outputs) if outputs else None
 
 
-def twice(p: Picker) -> Known:
+def twice(p: Picker) -> Value:
     """An op and then itself, its inverse or a partner, with the same settings or new ones."""
     family = p.choice(_DOUBLED)
     record = member(p, _FAMILIES.get(family, ("",)), p.main_dtype)
@@ -154,13 +154,13 @@ def twice(p: Picker) -> Known:
     if name == second.name and not second.signature.list_inputs and y in inputs and p.flip(0.3):
         alike = len(second.signature.inputs) == len(inputs)
         if alike and (
-            again := p.sketch.apply(second, inputs, shared_settings(second, y.node.attrs))
+            again := p.builder.apply(second, inputs, shared_settings(second, y.node.attrs))
         ):
             return again[0]
     return (p.grow(second, y) or [y])[0]
 
 
-def behind_a_move(p: Picker) -> Known:
+def behind_a_move(p: Picker) -> Value:
     """An op that a Transpose, a Pad or the like could be moved across, or folded into."""
     dtype = p.choice(KINDS) if p.flip(0.3) else p.main_dtype
     dtype = dtype if dtype in p.menu.dtype_set else p.main_dtype
@@ -176,11 +176,11 @@ def behind_a_move(p: Picker) -> Known:
     return step(p, family, record, [y]) or y
 
 
-def either_way(p: Picker, name: str, x: Known, other: Known) -> Known | None:
+def either_way(p: Picker, name: str, x: Value, other: Value) -> Value | None:
     return p.call(name, x, other) if p.flip(0.75) else p.call(name, other, x)
 
 
-def idle(p: Picker) -> Known:
+def idle(p: Picker) -> Value:
     """Ops that keep the number of elements, and so look as if they did nothing."""
     x = p.fresh(tuple([1 if p.flip(0.4) else dim for dim in p.shape(1, 4, empty=False)]))
     for _ in range(2):
@@ -196,11 +196,11 @@ def idle(p: Picker) -> Known:
     return x
 
 
-def empty(p: Picker) -> Known:
+def empty(p: Picker) -> Value:
     """Ops on a tensor without elements."""
     shape = list(p.shape(1, 3))
     shape[p.integer(0, len(shape) - 1)] = 0
-    x = y = p.sketch.leaf(p.values(tuple(shape), p.main_dtype), constant=p.flip(0.25))
+    x = y = p.builder.leaf(p.values(tuple(shape), p.main_dtype), constant=p.flip(0.25))
     for family in "reduce", p.choice(("reduce", "layout", "binary", "layer")):
         if record := member(p, _FAMILIES[family], x.dtype):
             y = (p.grow(record, x) or [y])[0]

@@ -11,7 +11,7 @@ from grapple.model.tensors import Shape
 from grapple.ops.forms import Form
 
 
-class Known:
+class Value:
     """A tensor and its value. A leaf has no node, and so no `ref`, until something reads it."""
 
     __slots__ = (
@@ -47,10 +47,10 @@ class Region:
 
     nodes: list[Node]
     outer: "Region | None" = None
-    bring_in: Callable[[Known], Known] | None = None  # through a Switch, an Enter or an argument
+    bring_in: Callable[[Value], Value] | None = None  # through a Switch, an Enter or an argument
     pivot: tuple[str, ...] = ()  # the control inputs that tie a Const to it
-    pool: list[Known] = field(default_factory=list)
-    brought: dict[Known, Known] = field(default_factory=dict)
+    pool: list[Value] = field(default_factory=list)
+    brought: dict[Value, Value] = field(default_factory=dict)
     computed: list[tuple[Form, Node]] = field(default_factory=list)
 
     def forget(self) -> None:

@@ -18,14 +18,14 @@ from grapple.ops.forms import Form, flatten, form_of
 from grapple.ops.sampling import Draw
 from grapple.protos import FunctionDefLibrary, QueueRunnerDef
 from grapple.yielders.generator.encoding import encode
-from grapple.yielders.generator.known import Known, Region
 from grapple.yielders.generator.menu import Menu
 from grapple.yielders.generator.screening import Screen
+from grapple.yielders.generator.values import Region, Value
 
 _DEVICES = ("/device:CPU:0", "/device:CPU:1")
 
 
-class Sketch:
+class Builder:
     def __init__(self, menu: Menu, draw: Draw, prefix: str = "") -> None:
         self.menu = menu
         self.draw = draw
@@ -38,7 +38,7 @@ class Sketch:
         self.variables: dict[str, Array] = {}
         self.runners: list[QueueRunnerDef] = []
         self.library = FunctionDefLibrary()
-        self.extra_fetches: list[Known] = []
+        self.extra_fetches: list[Value] = []
         # Effects by their bit, and those that no node waits for yet. The next nodes may take those
         # as control inputs, so that a rewrite which drops a control edge loses something.
         self.effects: list[tuple[Node, int]] = []
@@ -90,18 +90,18 @@ class Sketch:
         self._forms[node] = form
         return node
 
-    def known(self, node: Node, value: Array, port: int = 0, like: Known | None = None) -> Known:
+    def offer(self, node: Node, value: Array, port: int = 0, like: Value | None = None) -> Value:
         """Offers an output of such a node to later ops."""
-        result = Known(value.view(), self.region, node, port)
+        result = Value(value.view(), self.region, node, port)
         if like is not None:
             result.after, result.varies = like.after, like.varies
         self.region.pool.append(result)
         return result
 
-    def leaf(self, value: Array, constant: bool) -> Known:
-        return Known(value, self.region if constant else self.top, None, 0, constant)
+    def leaf(self, value: Array, constant: bool) -> Value:
+        return Value(value, self.region if constant else self.top, None, 0, constant)
 
-    def use(self, x: Known) -> Known:
+    def use(self, x: Value) -> Value:
         """The tensor as the current region can read it."""
         region = self.region
         if x.node is None:
@@ -120,7 +120,7 @@ class Sketch:
         region.brought[x].used = True
         return region.brought[x]
 
-    def _make_const(self, x: Known) -> Node:
+    def _make_const(self, x: Value) -> Node:
         attrs = {"value": x.value, "dtype": x.dtype}
         node = Node(self.name("Const"), "Const", (), attrs, self.region.pivot)
         self._place(node, [x])
@@ -128,7 +128,7 @@ class Sketch:
             x.region.pool.append(x)
         return node
 
-    def _make_input(self, x: Known) -> Node:
+    def _make_input(self, x: Value) -> Node:
         d, shape = self.draw, x.value.shape
         dims: Any = x.declared or shape
         if self._vague and not x.declared and d.flip(self._vague):
@@ -153,7 +153,7 @@ class Sketch:
         self.top.pool.append(x)
         return node
 
-    def _place(self, node: Node, outputs: list[Known]) -> None:
+    def _place(self, node: Node, outputs: list[Value]) -> None:
         """Adds a pure node, now and then with a control input or a device."""
         self.region.nodes.append(node)
         if not (self.gates or self._edges or self._devices) or self.region is not self.top:
@@ -182,9 +182,9 @@ class Sketch:
         record: Op,
         inputs: Sequence[Any],
         attrs: Attrs | None = None,
-        like: Known | None = None,
+        like: Value | None = None,
         size: int | None = None,
-    ) -> list[Known]:
+    ) -> list[Value]:
         """Adds an op on `inputs`, one entry per argument, if it runs and its result is of use.
 
         With `like`, its first output must have that tensor's dtype and shape, and with `size`,
@@ -207,7 +207,7 @@ class Sketch:
         outputs = []
         for port, value in enumerate(values):
             if port not in record.unspecified:
-                y = Known(value.view(), region, node, port, constant)
+                y = Value(value.view(), region, node, port, constant)
                 y.after, y.varies, y.sources = after, varies, inputs
                 outputs.append(y)
         self._place(node, outputs)
@@ -218,7 +218,7 @@ class Sketch:
             self._feed_instead(self.draw.choice(outputs))
         return outputs
 
-    def _feed_instead(self, x: Known) -> None:
+    def _feed_instead(self, x: Value) -> None:
         if dtypes.is_inexact(x.dtype):
             x.value = self.feed[str(x.ref)] = self.draw.values(x.value.shape, x.dtype, 0)
             x.constant, x.after, x.sources = False, 0, ()
@@ -289,5 +289,5 @@ def _declaring(op: str, dtype: dtypes.DType, dims: Shape) -> Form:
     return Form(all_ops()[op], typed | {"shape": ShapeAttr(dims)})
 
 
-def _has_finite(x: Known) -> bool:
+def _has_finite(x: Value) -> bool:
     return bool(np.isfinite(x.value).any() if dtypes.is_inexact(x.dtype) else x.value.size)

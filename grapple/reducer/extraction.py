@@ -35,7 +35,7 @@ from grapple.verifier.subjects import Subject
 _LEAVES = PLACEHOLDERS | {"Const"}
 
 
-class Specimen:
+class Recorded:
     """An item, with the value of each of its tensors in its first step."""
 
     def __init__(self, item: GrapplerItem, engine: str = "reference") -> None:
