@@ -89,15 +89,21 @@ def test_kernel_agrees_with_tensorflow(tf, their_kernel, name):
             judge.assert_refused(tf, name, sample)
 
 
-@pytest.mark.parametrize("name", SAMPLED)
+def refused_dtypes(name):
+    """Those that the op's main input can't have, if an attr gives that input's dtype."""
+    signature = RECORDS[name].signature
+    if signature.main_input is None or not signature.main_input.type_attr:
+        return []
+    # Whether Grappler's ops have a 16-bit kernel is up to the CPU, so we call those unknown.
+    accepted = (*signature.main_dtypes(), *(dtypes.HALVES if name[0] == "_" else ()))
+    return [dtype for dtype in dtypes.DATA if dtype not in accepted]
+
+
+@pytest.mark.parametrize("name", list(filter(refused_dtypes, SAMPLED)))
 def test_tensorflow_has_no_kernel_for_the_dtypes_that_we_refuse(tf, their_kernel, name):
     signature = RECORDS[name].signature
-    allowed = signature.main_dtypes()
-    (model,), _ = samples(name, allowed[0], 1)
     main = signature.main_input
-    if main is None or not main.type_attr:
-        assert allowed
-        return
+    (model,), _ = samples(name, signature.main_dtypes()[0], 1)
 
     def retyped(argument, value, dtype):
         if argument.type_attr != main.type_attr:
@@ -106,8 +112,7 @@ def test_tensorflow_has_no_kernel_for_the_dtypes_that_we_refuse(tf, their_kernel
             return [retyped(argument, element, dtype) for element in value]
         return Draw(0).values(value.shape, dtype, special=0)
 
-    # Whether Grappler's ops have a 16-bit kernel is up to the CPU, so we call those unknown.
-    for dtype in set(dtypes.DATA) - set(allowed) - set(dtypes.HALVES if name[0] == "_" else ()):
+    for dtype in refused_dtypes(name):
         inputs = [retyped(a, value, dtype) for a, value in zip(signature.inputs, model.inputs)]
         judge.assert_refused(tf, name, Sample(*inputs, **model.attrs))
 
