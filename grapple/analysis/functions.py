@@ -34,12 +34,17 @@ def functions_of(node: Node) -> Iterator[Function]:
 
 
 def complete(node: Node) -> Node:
-    """Fills in the default attrs that the file left out."""
+    """Fills in the default attrs that the file left out or unset. An unset list is empty."""
     record = ops.find(node.op)
     if record is not None:
         defaults = record.signature.defaults
         if defaults and not defaults.keys() <= node.attrs.keys():
             node.attrs = defaults | node.attrs
+        for key, value in node.attrs.items():
+            if type(value) is AttrValue and not value.ByteSize() and key in record.signature.attrs:
+                attr = record.signature.attrs[key]
+                blank = () if attr.kind.startswith("list(") else value
+                node.attrs = node.attrs | {key: defaults.get(key, blank)}
     return node
 
 

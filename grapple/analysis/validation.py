@@ -1,4 +1,4 @@
-"""Checks names, ports, arity, attrs, dtypes and cycles. Every error names its node."""
+"""Refuses the graphs that TensorFlow's import refuses. Every error names its node."""
 
 from collections.abc import Iterable
 from typing import TypeAlias
@@ -6,8 +6,11 @@ from typing import TypeAlias
 import numpy as np
 
 from grapple import ops
+from grapple.analysis.annotations import check_annotations
 from grapple.analysis.decoding import checked_ports, decode, recall
 from grapple.analysis.functions import Library, functions_of
+from grapple.analysis.imported_shapes import imported_statics
+from grapple.analysis.inference import UNKNOWN
 from grapple.errors import (
     FeedError,
     GrappleError,
@@ -27,7 +30,7 @@ from grapple.model.nodes import (
     decode_nodes,
     parse_ref,
 )
-from grapple.model.order import PLACEHOLDERS, topological
+from grapple.model.order import topological
 from grapple.ops import Trait
 from grapple.ops.record import REGISTRY
 from grapple.protos import GraphDef
@@ -47,6 +50,8 @@ class CheckedGraph:
         with bulk(size):
             self.nodes = decode_nodes(graph, recall if size <= _SMALL else decode)
             self.types = check_nodes(self.nodes, self.library)
+            check_annotations(self.nodes, graph.versions)
+            self._imported = imported_statics(self.nodes)
 
     def node(self, name: str, role: str) -> Node:
         if name not in self.nodes:
@@ -78,13 +83,13 @@ class CheckedGraph:
                 array = tensors.as_tensor(value, dtype)
             except (ValueError, TypeError, OverflowError) as error:
                 raise FeedError(f"feed {ref.tensor_name!r}: {error}") from None
-        if node.op in PLACEHOLDERS or node.op == "PlaceholderWithDefault":
-            declared = node.attrs["shape"].dims
-            if not tensors.compatible(array.shape, declared):
-                raise FeedError(
-                    f"feed {ref.tensor_name!r} has shape {list(array.shape)}, "
-                    f"but {node} takes {tensors.format_shape(declared)}"
-                )
+        # A Session holds a feed to the shape that the import found, whatever the tensor's op.
+        declared = self._imported.get(ref, UNKNOWN).shape
+        if not tensors.compatible(array.shape, declared):
+            raise FeedError(
+                f"feed {ref.tensor_name!r} has shape {list(array.shape)}, "
+                f"but {node} takes {tensors.format_shape(declared)}"
+            )
         return array
 
     def check_item(self, item: GrapplerItem) -> None:

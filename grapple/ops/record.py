@@ -4,15 +4,15 @@
     def softplus(features: Array) -> Computed:
         return np.logaddexp(features, 0)
 
-Four kinds of function hang on a record: the kernel, `infer`, `noise` and `defined`. All take the
-inputs by position (a list for a list argument) and, as keyword-only parameters, whichever attrs
-they need. A kernel may also ask for `ctx`. It returns one value per output argument, and raises
-ValueError where TensorFlow would fail.
+The functions on a record are the kernel, `infer`, `imported`, `onednn`, `noise` and `defined`. All
+take the inputs by position (a list for a list argument) and, as keyword-only parameters, whichever
+attrs they need. A kernel may also ask for `ctx`. It returns one value per output argument, and
+raises ValueError where TensorFlow would fail.
 """
 
 import enum
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -67,6 +67,14 @@ class Op:
     - `defined` says whether TensorFlow defines the result for these inputs.
     - `inverse` names the op that undoes this one, so that the generator puts them side by side.
     - `unspecified` lists the output ports whose content TensorFlow leaves open.
+    - `onednn` says, from `Static` inputs, whether only oneDNN has a kernel for a node.
+
+    TensorFlow's import refuses a node if `infer` raises. The rest of what it does is in:
+
+    - `ranks`, the rank or range of ranks that it demands of an input argument;
+    - `needs_values`, the input arguments that must be constant for it to work out a shape;
+    - `imported`, its shape rule, where that knows less than `infer` or refuses other inputs;
+    - `retired`, the first producer version whose graphs can't have the op.
     """
 
     def __init__(
@@ -83,6 +91,11 @@ class Op:
         defined: Callable[..., Any] | None = None,
         inverse: str | None = None,
         unspecified: tuple[int, ...] = (),
+        onednn: Callable[..., bool] | None = None,
+        ranks: Mapping[str, int | range] | None = None,
+        needs_values: tuple[str, ...] = (),
+        imported: Callable[..., Any] | None = None,
+        retired: int | None = None,
     ) -> None:
         if traits & (Trait.READS | Trait.WRITES | Trait.RANDOM | Trait.BLOCKS):
             traits |= Trait.STATEFUL
@@ -99,6 +112,14 @@ class Op:
         self.defined = defined
         self.inverse = inverse
         self.unspecified = unspecified
+        self.onednn = onednn
+        self.ranks = {
+            signature.position(argument): range(rank, rank + 1) if isinstance(rank, int) else rank
+            for argument, rank in (ranks or {}).items()
+        }
+        self.needs_values = tuple(map(signature.position, needs_values))
+        self.imported = imported or infer
+        self.retired = retired
         self._bits = traits.value
 
     def __repr__(self) -> str:
@@ -181,6 +202,11 @@ def op(
     defined: Callable[..., Any] | None = None,
     inverse: str | None = None,
     unspecified: tuple[int, ...] = (),
+    onednn: Callable[..., bool] | None = None,
+    ranks: Mapping[str, int | range] | None = None,
+    needs_values: tuple[str, ...] = (),
+    imported: Callable[..., Any] | None = None,
+    retired: int | None = None,
     **attrs: Any,
 ) -> Callable[[F], F]:
     """Registers the decorated kernel as an op. See `Signature` for `arguments` and `attrs`."""
@@ -200,6 +226,11 @@ def op(
             defined=defined,
             inverse=inverse,
             unspecified=unspecified,
+            onednn=onednn,
+            ranks=ranks,
+            needs_values=needs_values,
+            imported=imported,
+            retired=retired,
         )
         return kernel
 

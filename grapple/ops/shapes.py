@@ -1,15 +1,17 @@
 """What is known of a tensor before a run, and the shape rules that many ops share.
 
 A shape rule must be sound: whatever it states holds in every run that succeeds. It may always say
-less, with None for a dimension or for the whole shape, and may raise ValueError or IndexError on
-inputs that can't run.
+less, with None for a dimension or for the whole shape. It raises ValueError or IndexError on the
+inputs that TensorFlow's import refuses, and on no others: the validator goes by that.
 """
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from grapple.model.dtypes import Array, DType
-from grapple.model.tensors import Dims, Shape
+from grapple.model.tensors import Dims, Shape, compatible, format_shape
+
+MAX_IMPORTED_RANK = 254
 
 
 class Static(NamedTuple):
@@ -42,6 +44,23 @@ class Static(NamedTuple):
         return None if self.value is None else [int(v) for v in self.value.flat]
 
 
+def at_least(rank: int) -> range:
+    return range(rank, MAX_IMPORTED_RANK + 1)
+
+
+def at_most(rank: int) -> range:
+    return range(rank + 1)
+
+
+def same_dim(what: str, *dims: int | None) -> int | None:
+    """All that is known of dimensions that must be equal."""
+    known = set(dims) - {None}
+    if len(known) > 1:
+        sizes = " and ".join(str(dim) for dim in dims if dim is not None)
+        raise ValueError(f"{what} must be equal, but are {sizes}")
+    return known.pop() if known else None
+
+
 def is_known(shape: Shape) -> bool:
     return shape is not None and None not in shape
 
@@ -63,8 +82,14 @@ def broadcast_shapes(a: Shape, b: Shape) -> Shape:
     if a == b or not b:
         return a
     rank = max(len(a), len(b))
-    pairs = zip((1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b)
-    return tuple([q if p == 1 or (p is None and q != 1) else p for p, q in pairs])
+    dims = []
+    for p, q in zip((1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b):
+        if p == 1 or (p is None and q != 1):
+            p = q
+        elif q not in (p, 1, None):
+            raise ValueError(f"shapes {format_shape(a)} and {format_shape(b)} don't broadcast")
+        dims.append(p)
+    return tuple(dims)
 
 
 def unify(shapes: Iterable[Shape]) -> Shape:
@@ -74,7 +99,9 @@ def unify(shapes: Iterable[Shape]) -> Shape:
         if result is None:
             result = shape
         elif shape is not None and shape != result:
-            result = tuple(q if p is None else p for p, q in zip(result, shape, strict=True))
+            if not compatible(result, shape):
+                raise ValueError(f"shapes {format_shape(result)} and {format_shape(shape)} differ")
+            result = tuple(q if p is None else p for p, q in zip(result, shape))
     return result
 
 
@@ -89,6 +116,10 @@ def same_shape(first: Static, *_: object) -> Shape:
     return first.shape
 
 
+def common_shape(*inputs: Static) -> Shape:
+    return unify([x.shape for x in inputs])
+
+
 def scalar_shape(*_: object) -> Shape:
     return ()
 
@@ -97,10 +128,20 @@ def broadcast_shape(x: Static, y: Static) -> Shape:
     return broadcast_shapes(x.shape, y.shape)
 
 
+def row_shape(data: Static, indices: Static) -> Shape:
+    """The shape of the part of `data` that goes with one of the indices."""
+    if data.shape is None or indices.shape is None:
+        return None
+    unify([data.shape[: len(indices.shape)], indices.shape])
+    return data.shape[len(indices.shape) :]
+
+
 def shape_from_value(shape: Static, *_: object) -> Shape:
     """The shape that a tensor of dimensions spells out."""
     dims = shape.ints()
     if dims is not None:
+        if min(dims, default=0) < -1:
+            raise ValueError(f"{dims} is not a shape")
         return tuple(dim if dim >= 0 else None for dim in dims)
     rank = shape.dim(0) if shape.rank == 1 else None
     return None if rank is None or rank > 32 else (None,) * rank

@@ -173,6 +173,13 @@ class Signature:
             arguments.append(Argument(name, dtype, kind if attr else "", count, is_list, bool(ref)))
         return tuple(arguments)
 
+    def position(self, name: str) -> int:
+        """Which of the input arguments has this name."""
+        for position, argument in enumerate(self.inputs):
+            if argument.name == name:
+                return position
+        raise GrappleError(f"the op has no input argument {name!r}")
+
     @property
     def main_input(self) -> Argument | None:
         """The input that a recipe's `d.operand()` is for: that of type `T`, else the first."""

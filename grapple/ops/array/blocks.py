@@ -11,7 +11,7 @@ from grapple.ops.array.padding import pad_with
 from grapple.ops.numerics import require
 from grapple.ops.record import Trait, op
 from grapple.ops.sampling import Draw, Sample
-from grapple.ops.shapes import Static
+from grapple.ops.shapes import Static, unify
 from grapple.ops.signature import ANY, INDEX, Attr, choice
 
 _BLOCK_SIZE = Attr("int", minimum=2)
@@ -19,7 +19,12 @@ _LAYOUT = choice("NHWC", "NCHW", "NCHW_VECT_C", default="NHWC")
 
 
 def _scaled(dim: int | None, up: int, down: int = 1, plus: int = 0) -> int | None:
-    return None if dim is None else (dim * up + plus) // down
+    if dim is None:
+        return None
+    scaled, rest = divmod(dim * up + plus, down)
+    require(scaled >= 0, "crops remove more than there is")
+    require(not rest, f"a size of {dim * up + plus} is not a multiple of {down}")
+    return scaled
 
 
 def _traded(x: Static, layout: str, up: int, down: int) -> Shape:
@@ -103,6 +108,10 @@ def _read_block(block_shape: Array, rank: int) -> tuple[int, ...]:
 
 
 def _batched_shape(x: Static, block_shape: Static, margins: Static, to_batch: bool) -> Shape:
+    count = block_shape.dim(0)
+    require(count is not None, "the length of block_shape must be known")
+    unify([margins.shape, (count, 2)])
+    require(x.rank is None or x.rank > (count or 0), "block_shape must be shorter than the rank")
     if x.shape is None or block_shape.value is None:
         return any_dims(x.rank)
     block = _read_block(block_shape.value, len(x.shape))
@@ -136,6 +145,7 @@ def _make_space_to_batch(d: Draw) -> Sample:
     Tblock_shape=INDEX,
     Tpaddings=INDEX,
     traits=Trait.EXACT,
+    ranks={"block_shape": 1},
     infer=lambda x, block, paddings: _batched_shape(x, block, paddings, to_batch=True),
     make=_make_space_to_batch,
     inverse="BatchToSpaceND",
@@ -175,6 +185,7 @@ def _make_batch_to_space(d: Draw) -> Sample:
     Tblock_shape=INDEX,
     Tcrops=INDEX,
     traits=Trait.EXACT,
+    ranks={"block_shape": 1},
     infer=lambda x, block, crops: _batched_shape(x, block, crops, to_batch=False),
     make=_make_batch_to_space,
     inverse="SpaceToBatchND",

@@ -6,12 +6,17 @@ from grapple.limits import check_tensor_size
 from grapple.model import dtypes, tensors
 from grapple.model.dtypes import FLOATS, INDICES, NUMBERS, Array
 from grapple.model.tensors import Shape
-from grapple.ops.array.index_inputs import read_int, read_sizes
+from grapple.ops.array.index_inputs import read_int, read_sizes, static_size
 from grapple.ops.numerics import magnitude, require
 from grapple.ops.record import Trait, op
 from grapple.ops.sampling import Draw, Sample, unary
 from grapple.ops.shapes import Static, same_shape, shape_from_value
 from grapple.ops.signature import ANY, INDEX, types
+
+
+def _filled_shape(dims: Static, _: Static) -> Shape:
+    require(min(dims.ints() or [0]) >= 0, "dims can't be negative")
+    return shape_from_value(dims)
 
 
 def _make_fill(d: Draw) -> Sample:
@@ -25,7 +30,9 @@ def _make_fill(d: Draw) -> Sample:
     T=ANY,
     index_type=INDEX,
     traits=Trait.EXACT,
+    ranks={"dims": 1, "value": 0},
     infer=shape_from_value,
+    imported=_filled_shape,
     make=_make_fill,
 )
 def fill(dims: Array, value: Array) -> Array:
@@ -96,6 +103,7 @@ def _range_noise(start: Array, limit: Array, delta: Array) -> Array:
     "start: Tidx, limit: Tidx, delta: Tidx -> output: Tidx",
     Tidx=types((dtypes.float32, *INDICES, *FLOATS[1:]), dtypes.int32),
     traits=Trait.DISCONTINUOUS,
+    ranks={"start": 0, "limit": 0, "delta": 0},
     infer=_range_shape,
     make=_make_range,
     noise=_range_noise,
@@ -111,6 +119,12 @@ def _make_lin_space(d: Draw) -> Sample:
     return Sample(start, d.tensor(()), d.index(d.integer(1, 6)))
 
 
+def _lin_space_shape(start: Static, stop: Static, num: Static) -> Shape:
+    count = static_size(num, "num")
+    require(count != 0, "num must be positive")
+    return (count,)
+
+
 def _lin_space_noise(start: Array, stop: Array, num: Array) -> Array:
     reach = np.linspace(0, 1, int(num)) * (magnitude(start) + magnitude(stop))
     return np.asarray(magnitude(start) + reach)
@@ -121,7 +135,8 @@ def _lin_space_noise(start: Array, stop: Array, num: Array) -> Array:
     "start: T, stop: T, num: Tidx -> output: T",
     T=(dtypes.float32, dtypes.float64),
     Tidx=INDEX,
-    infer=lambda start, stop, num: (None if num.value is None else int(num.value.item()),),
+    ranks={"start": 0, "stop": 0, "num": 0},
+    infer=_lin_space_shape,
     make=_make_lin_space,
     noise=_lin_space_noise,
 )

@@ -16,11 +16,12 @@ from grapple.ops.array.index_inputs import (
     in_range,
     read_int,
     static_axis,
+    static_size,
 )
 from grapple.ops.numerics import normalize_axis, require
 from grapple.ops.record import Trait, op
 from grapple.ops.sampling import Draw, Sample
-from grapple.ops.shapes import Static, broadcast_shapes, unify
+from grapple.ops.shapes import Static, at_least, broadcast_shapes, same_dim, unify
 from grapple.ops.signature import ANY, types
 
 _GATHER_INDICES = (*INDICES, dtypes.int16)
@@ -76,6 +77,7 @@ def _gather_shape(params: Static, indices: Static) -> Shape:
     Tparams=ANY,
     Tindices=INDICES,
     traits=Trait.EXACT,
+    ranks={"params": at_least(1)},
     infer=_gather_shape,
     make=_make_gather,
 )
@@ -91,6 +93,7 @@ def _gather_v2_shape(params: Static, indices: Static, axis: Static, *, batch_dim
     at = static_axis(axis, len(params.shape))
     if at is None:
         return any_dims(len(params.shape) - 1 + len(picks))
+    require(abs(batch_dims) <= len(indices.shape), "batch_dims is over the rank of the indices")
     return params.shape[:at] + picks + params.shape[at + 1 :]
 
 
@@ -112,6 +115,8 @@ def _make_gather_v2(d: Draw) -> Sample:
     Tindices=_GATHER_INDICES,
     Taxis=INDICES,
     traits=Trait.EXACT,
+    ranks={"params": at_least(1), "axis": 0},
+    needs_values=("axis",),
     infer=_gather_v2_shape,
     make=_make_gather_v2,
 )
@@ -140,9 +145,13 @@ def draw_policy(d: Draw, indices: Array) -> str:
     return policy
 
 
+def check_policy(policy: str) -> None:
+    require(policy in _POLICIES, "bad_indices_policy must be DEFAULT, ERROR or IGNORE")
+
+
 def flat_positions(indices: Array, shape: tuple[int, ...], policy: str) -> tuple[Array, Array]:
     """Which rows of coordinates are within `shape`, and the row-major position of each of those."""
-    require(policy in _POLICIES, "bad_indices_policy must be DEFAULT, ERROR or IGNORE")
+    check_policy(policy)
     rows = indices.reshape(prod(indices.shape[:-1]), len(shape))
     valid = np.asarray(in_range(rows, np.array(shape, np.uint64)).all(1))
     if np.count_nonzero(valid) != len(rows):
@@ -157,6 +166,7 @@ def _gather_nd_shape(params: Static, indices: Static) -> Shape:
     depth = indices.dim(-1)
     if params.shape is None or indices.shape is None or depth is None:
         return None
+    require(depth <= len(params.shape), "an index has more coordinates than params has dimensions")
     return indices.shape[:-1] + params.shape[depth:]
 
 
@@ -175,6 +185,7 @@ def _make_gather_nd(d: Draw) -> Sample:
     Tindices=_GATHER_INDICES,
     bad_indices_policy="",
     traits=Trait.EXACT,
+    ranks={"indices": at_least(1)},
     infer=_gather_nd_shape,
     make=_make_gather_nd,
 )
@@ -191,10 +202,11 @@ def gather_nd(params: Array, indices: Array, *, bad_indices_policy: str) -> Arra
 
 
 def _one_hot_shape(indices: Static, depth: Static, *_: Static, axis: int) -> Shape:
-    if indices.shape is None:
+    require(axis >= -1, "the only negative axis allowed is -1")
+    classes = static_size(depth, "depth")
+    if indices.shape is None or axis > len(indices.shape):
         return None
-    at = normalize_axis(axis, len(indices.shape) + 1)
-    classes = None if depth.value is None else read_int(depth.value, "depth")
+    at = len(indices.shape) if axis == -1 else axis
     return (*indices.shape[:at], classes, *indices.shape[at:])
 
 
@@ -241,7 +253,13 @@ def _make_select(d: Draw) -> Sample:
 
 
 def _select_shape(condition: Static, t: Static, e: Static) -> Shape:
-    return unify([t.shape, e.shape, condition.shape if (condition.rank or 0) > 1 else None])
+    shape = unify([t.shape, e.shape])
+    if not condition.shape or shape is None:
+        return shape
+    if condition.rank == 1 and shape:
+        same_dim("the numbers of conditions and of rows", condition.dim(0), shape[0])
+        return shape
+    return unify([shape, condition.shape])
 
 
 @op(

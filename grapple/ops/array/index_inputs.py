@@ -65,6 +65,13 @@ def static_axis(axis: Static, rank: int) -> int | None:
     return None if axis.value is None else read_axis(axis.value, rank)
 
 
+def static_size(size: Static, what: str) -> int | None:
+    count = None if size.value is None else read_int(size.value, what)
+    if count is not None and count < 0:
+        raise ValueError(f"{what} can't be negative, but is {count}")
+    return count
+
+
 def any_dims(rank: int | None) -> Shape:
     """A shape of which at most the rank is known."""
     return None if rank is None else (None,) * rank

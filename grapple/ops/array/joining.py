@@ -21,7 +21,7 @@ from grapple.ops.array.index_inputs import (
 from grapple.ops.numerics import normalize_axis, require
 from grapple.ops.record import Trait, op
 from grapple.ops.sampling import Draw, Sample
-from grapple.ops.shapes import Static, unify
+from grapple.ops.shapes import Static, at_least, same_dim, unify
 from grapple.ops.signature import ANY, INDEX, Attr, types
 
 _ONE_OR_MORE = Attr("int", minimum=1)
@@ -32,7 +32,7 @@ def _concatenated(values: list[Static], axis: Static) -> Shape:
     rank = next((x.rank for x in values if x.rank is not None), None)
     at = None if rank is None else static_axis(axis, rank)
     if at is None:
-        return any_dims(rank)
+        return unify([any_dims(x.rank) for x in values])
     lengths = [x.dim(at) for x in values]
     total = None if None in lengths else sum(filter(None, lengths))
     return unify([with_dim(x.shape, axis, total) for x in values])
@@ -57,6 +57,7 @@ def _make_concat_v2(d: Draw) -> Sample:
     T=ANY,
     Tidx=INDEX,
     traits=Trait.EXACT,
+    ranks={"values": at_least(1), "axis": 0},
     infer=_concatenated,
     make=_make_concat_v2,
     inverse="Split",
@@ -77,6 +78,7 @@ def _make_concat(d: Draw) -> Sample:
     N=_TWO_OR_MORE,
     T=ANY,
     traits=Trait.EXACT,
+    ranks={"concat_dim": 0, "values": at_least(1)},
     infer=lambda axis, values: _concatenated(values, axis),
     make=_make_concat,
     inverse="Split",
@@ -124,6 +126,7 @@ def _unpacked(x: Static, *, num: int, axis: int) -> list[Shape]:
     if x.shape is None:
         return [None] * num
     at = normalize_axis(axis, len(x.shape))
+    same_dim("num and the length of the axis", num, x.shape[at])
     return [x.shape[:at] + x.shape[at + 1 :]] * num
 
 
@@ -160,11 +163,18 @@ def _pieces(x: Array, axis: int, lengths: list[int]) -> list[Array]:
     return [x[(*before, slice(*ends))] for ends in pairwise(accumulate(lengths, initial=0))]
 
 
+def _split_axis(axis: Static, x: Static) -> int | None:
+    at = None if axis.value is None else read_int(axis.value, "split_dim")
+    return None if at is None or x.rank is None else normalize_axis(at, x.rank)
+
+
 def _split_shapes(axis: Static, x: Static, *, num_split: int) -> list[Shape]:
+    at = _split_axis(axis, x)
     if num_split == 1 or x.shape is None:
         return [x.shape] * num_split
-    at = static_axis(axis, len(x.shape))
     length = None if at is None else x.shape[at]
+    if length and length % num_split:
+        raise ValueError(f"a length of {length} can't be split {num_split} ways")
     return [with_dim(x.shape, axis, None if length is None else length // num_split)] * num_split
 
 
@@ -182,6 +192,7 @@ def _make_split(d: Draw) -> Sample:
     num_split=_ONE_OR_MORE,
     T=ANY,
     traits=Trait.EXACT,
+    needs_values=("split_dim",),
     infer=_split_shapes,
     make=_make_split,
     inverse="ConcatV2",
@@ -204,12 +215,14 @@ def _resolve_rest(lengths: list[int], total: int) -> list[int]:
 
 
 def _split_v_shapes(x: Static, sizes: Static, axis: Static, *, num_split: int) -> list[Shape]:
-    if num_split == 1 or x.shape is None:
+    lengths, at = sizes.ints() or [], _split_axis(axis, x)
+    if x.shape is None or (num_split == 1 and lengths in ([], [-1])):
         return [x.shape] * num_split
-    lengths, at = sizes.ints() or [], static_axis(axis, len(x.shape))
     total = None if at is None else x.shape[at]
-    if len(lengths) != num_split:
+    if at is None or sizes.value is None:
         lengths = [-1] * num_split
+    elif len(lengths) != num_split:
+        raise ValueError(f"size_splits must hold {num_split} sizes, not {len(lengths)}")
     elif total is not None:
         lengths = _resolve_rest(lengths, total)
     return [with_dim(x.shape, axis, None if length < 0 else length) for length in lengths]
@@ -236,6 +249,7 @@ def _make_split_v(d: Draw) -> Sample:
     T=ANY,
     Tlen=types((*dtypes.INDICES, dtypes.int8), dtypes.int64),
     traits=Trait.EXACT,
+    needs_values=("size_splits", "split_dim"),
     infer=_split_v_shapes,
     make=_make_split_v,
     inverse="ConcatV2",

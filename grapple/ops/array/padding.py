@@ -20,7 +20,16 @@ from grapple.ops.array.index_inputs import (
 from grapple.ops.numerics import normalize_axis, require
 from grapple.ops.record import Trait, op
 from grapple.ops.sampling import Draw, Sample
-from grapple.ops.shapes import Static, same_shape, shape_from_value
+from grapple.ops.shapes import (
+    Static,
+    at_least,
+    at_most,
+    same_dim,
+    same_shape,
+    shape_from_value,
+    size_of,
+    unify,
+)
 from grapple.ops.signature import ANY, INDEX, choice, types
 
 _WHOLE = slice(None)
@@ -30,9 +39,10 @@ _BACKWARDS = slice(None, None, -1)
 def _tiled(x: Static, multiples: Static) -> Shape:
     counts = multiples.ints()
     if counts is None:
+        same_dim("the rank and the number of multiples", x.rank, multiples.dim(0))
         return shape_from_value(multiples) if x.shape is None else any_dims(x.rank)
-    pairs = zip(x.dims(len(counts)), counts)
-    return tuple([None if dim is None and count else (dim or 0) * count for dim, count in pairs])
+    pairs = zip(x.dims(len(counts)), shape_from_value(multiples) or ())
+    return tuple([0 if count == 0 else size_of((dim, count)) for dim, count in pairs])
 
 
 def _make_tile(d: Draw) -> Sample:
@@ -50,6 +60,7 @@ def _make_tile(d: Draw) -> Sample:
     T=ANY,
     Tmultiples=INDEX,
     traits=Trait.EXACT,
+    ranks={"multiples": 1},
     infer=_tiled,
     make=_make_tile,
 )
@@ -66,6 +77,7 @@ def tile(x: Array, multiples: Array) -> Array:
 
 
 def _padded(x: Static, paddings: Static, *_: Static) -> Shape:
+    unify([paddings.shape, (x.rank, 2)])
     if paddings.value is None:
         return any_dims(x.rank)
     count = paddings.value.size // 2
@@ -171,7 +183,9 @@ def _make_reverse(d: Draw) -> Sample:
     "tensor: T, dims: bool -> output: T",
     T=DATA,
     traits=Trait.EXACT,
+    ranks={"dims": 1},
     infer=same_shape,
+    imported=lambda x, dims: unify([x.shape, shape_from_value(Static(None, dims.shape))]),
     make=_make_reverse,
     inverse="Reverse",
 )
@@ -180,6 +194,13 @@ def reverse(x: Array, dims: Array) -> Array:
         return x
     require(len(x), "the first dimension can't be 0")
     return x[tuple([_BACKWARDS if flag else _WHOLE for flag in read_ints(dims, "dims", x.ndim)])]
+
+
+def _reversed_shape(x: Static, axes: Static) -> Shape:
+    if x.rank is not None:
+        named = [normalize_axis(axis, x.rank) for axis in axes.ints() or ()]
+        require(len(set(named)) == len(named), "an axis is given twice")
+    return x.shape
 
 
 def _make_reverse_v2(d: Draw) -> Sample:
@@ -194,7 +215,9 @@ def _make_reverse_v2(d: Draw) -> Sample:
     Tidx=INDEX,
     T=DATA,
     traits=Trait.EXACT,
+    ranks={"axis": 1},
     infer=same_shape,
+    imported=_reversed_shape,
     make=_make_reverse_v2,
     inverse="ReverseV2",
 )
@@ -204,6 +227,14 @@ def reverse_v2(x: Array, axes: Array) -> Array:
         require(index[normalize_axis(axis, x.ndim)] is _WHOLE, "an axis is given twice")
         index[axis] = _BACKWARDS
     return x[tuple(index)] if index else x
+
+
+def _sequences_shape(x: Static, lengths: Static, *, seq_dim: int, batch_dim: int) -> Shape:
+    if x.rank is not None:
+        require(max(seq_dim, batch_dim) < x.rank, "seq_dim and batch_dim must be axes of the input")
+        batch = x.dim(normalize_axis(batch_dim, x.rank))
+        same_dim("the batch size and the number of lengths", batch, lengths.dim(0))
+    return x.shape
 
 
 def _make_reverse_sequence(d: Draw) -> Sample:
@@ -223,7 +254,9 @@ def _make_reverse_sequence(d: Draw) -> Sample:
     T=ANY,
     Tlen=types(INDICES, dtypes.int64),
     traits=Trait.EXACT,
+    ranks={"seq_lengths": 1},
     infer=same_shape,
+    imported=_sequences_shape,
     make=_make_reverse_sequence,
     inverse="ReverseSequence",
 )
@@ -239,6 +272,11 @@ def reverse_sequence(x: Array, lengths: Array, *, seq_dim: int, batch_dim: int) 
     for target, source, count in zip(result.transpose(order), x.transpose(order), counts):
         target[:count] = source[:count][::-1]
     return result
+
+
+def _rolled_shape(x: Static, shifts: Static, axes: Static) -> Shape:
+    unify([shifts.shape, axes.shape])
+    return x.shape
 
 
 def _make_roll(d: Draw) -> Sample:
@@ -257,7 +295,9 @@ def _make_roll(d: Draw) -> Sample:
     Tshift=INDICES,
     Taxis=INDICES,
     traits=Trait.EXACT,
+    ranks={"input": at_least(1), "shift": at_most(1), "axis": at_most(1)},
     infer=same_shape,
+    imported=_rolled_shape,
     make=_make_roll,
     inverse="Roll",
 )

@@ -21,7 +21,7 @@ from grapple.ops.array.index_inputs import (
 from grapple.ops.numerics import normalize_axis, require, widen
 from grapple.ops.record import Trait, op
 from grapple.ops.sampling import Draw, Sample
-from grapple.ops.shapes import Static, is_known, shape_from_value
+from grapple.ops.shapes import Static, is_known, same_dim, shape_from_value, size_of
 from grapple.ops.signature import ANY, INDEX, Attr
 
 
@@ -36,10 +36,14 @@ def _resolve_wildcard(old: Sequence[int | None], new: list[int]) -> list[int]:
 
 
 def _reshaped(x: Static, shape: Static) -> Shape:
-    dims = shape.ints()
-    if dims is None or x.shape is None or not is_known(x.shape):
-        return shape_from_value(shape)
-    return tuple([dim if dim >= 0 else None for dim in _resolve_wildcard(x.shape, dims)])
+    dims, spelled = shape.ints(), shape_from_value(shape)
+    require((dims or []).count(-1) < 2, "one size at most may be -1")
+    if dims is None or x.shape is None or not is_known(x.shape) or {0, -1} <= set(dims):
+        return spelled
+    resolved = tuple(_resolve_wildcard(x.shape, dims))
+    if size_of(x.shape) != prod(resolved):
+        raise ValueError(f"{size_of(x.shape)} elements don't fill shape {dims}")
+    return resolved
 
 
 def _make_reshape(d: Draw) -> Sample:
@@ -69,6 +73,7 @@ def _make_reshape(d: Draw) -> Sample:
     T=ANY,
     Tshape=INDEX,
     traits=Trait.EXACT,
+    ranks={"shape": 1},
     infer=_reshaped,
     make=_make_reshape,
 )
@@ -101,6 +106,7 @@ def _make_expand_dims(d: Draw) -> Sample:
     T=ANY,
     Tdim=INDEX,
     traits=Trait.EXACT,
+    needs_values=("dim",),
     infer=_expanded,
     make=_make_expand_dims,
     inverse="Squeeze",
@@ -116,6 +122,7 @@ def _squeezed(x: Static, *, squeeze_dims: tuple[int, ...]) -> Shape:
     if not squeeze_dims:
         return None if None in x.shape else tuple([dim for dim in x.shape if dim != 1])
     axes = {normalize_axis(axis, len(x.shape)) for axis in squeeze_dims}
+    require(all(x.shape[axis] in (1, None) for axis in axes), "a squeezed axis must have length 1")
     return tuple([dim for axis, dim in enumerate(x.shape) if axis not in axes])
 
 
@@ -146,7 +153,15 @@ def _transposed(x: Static, perm: Static) -> Shape:
     if order is None:
         return shape_from_value(perm) if x.shape is None else any_dims(x.rank)
     dims = x.dims(len(order))
-    return tuple([dims[axis] for axis in order])
+    return tuple([dims[normalize_axis(axis, len(dims))] for axis in order])
+
+
+def _imported_transpose(x: Static, perm: Static) -> Shape:
+    """Import doesn't tell the rank from a `perm` of one element, or even look at it."""
+    if x.shape is None and size_of(perm.shape) in (0, 1, None):
+        return None
+    same_dim("the rank and the length of perm", x.rank, perm.dims(1)[0])
+    return _transposed(x, perm)
 
 
 def _make_transpose(d: Draw) -> Sample:
@@ -188,9 +203,20 @@ for _name, _kernel, _make in (
         Tperm=INDEX,
         traits=Trait.EXACT,
         infer=_transposed,
+        imported=_imported_transpose,
         make=_make,
         inverse=_name,
     )(_kernel)
+
+
+def _broadcast_to_shape(x: Static, shape: Static) -> Shape:
+    target = shape_from_value(shape)
+    if x.shape is not None and target is not None:
+        require(len(x.shape) <= len(target), "the shape has a lower rank than the input")
+        for dim, wanted in zip(x.shape[::-1], target[::-1]):
+            if dim and dim > 1:
+                same_dim("sizes that aren't broadcast", dim, wanted)
+    return target
 
 
 def _make_broadcast_to(d: Draw) -> Sample:
@@ -210,7 +236,8 @@ def _make_broadcast_to(d: Draw) -> Sample:
     T=ANY,
     Tidx=INDEX,
     traits=Trait.EXACT,
-    infer=lambda x, shape: shape_from_value(shape),
+    ranks={"shape": 1},
+    infer=_broadcast_to_shape,
     make=_make_broadcast_to,
 )
 def broadcast_to(x: Array, shape: Array) -> Array:
@@ -229,7 +256,11 @@ def _bitcast_shape(x: Static, *, T: DType, type: DType) -> Shape:
         return None
     if T.itemsize == type.itemsize:
         return x.shape
-    return x.shape[:-1] if T.itemsize < type.itemsize else (*x.shape, T.itemsize // type.itemsize)
+    if T.itemsize > type.itemsize:
+        return (*x.shape, T.itemsize // type.itemsize)
+    require(x.shape, "a scalar can't be cast to a wider type")
+    same_dim("the last size and the ratio of widths", x.shape[-1], type.itemsize // T.itemsize)
+    return x.shape[:-1]
 
 
 def _make_bitcast(d: Draw) -> Sample:

@@ -7,17 +7,18 @@ import numpy as np
 from grapple.model import dtypes, tensors
 from grapple.model.dtypes import INDICES, NUMBERS, Array
 from grapple.model.tensors import Shape
-from grapple.ops.array.gathering import draw_coordinates, draw_policy, flat_positions
+from grapple.ops.array.gathering import check_policy, draw_coordinates, draw_policy, flat_positions
 from grapple.ops.array.index_inputs import ROOMY, check_range, read_sizes
 from grapple.ops.numerics import magnitude, require, sum_noise
 from grapple.ops.record import Trait, op
 from grapple.ops.sampling import Draw, Sample
-from grapple.ops.shapes import Static, same_shape, shape_from_value, unify
+from grapple.ops.shapes import Static, at_least, row_shape, same_shape, shape_from_value, unify
 from grapple.ops.signature import ANY, Attr
 
 
 def _scatter(result: Array, indices: Array, updates: Array, policy: str, add: bool) -> Array:
     """Writes into `result`, which must be contiguous. Updates apply in order."""
+    check_policy(policy)
     require(indices.ndim and updates.ndim and result.ndim, "no input can be a scalar")
     *outer, depth = indices.shape
     indexed, inner = result.shape[:depth], result.shape[depth:]
@@ -37,6 +38,18 @@ def _scatter(result: Array, indices: Array, updates: Array, policy: str, add: bo
     else:
         target[positions] = rows
     return result
+
+
+def _scattered_shape(target: Shape, indices: Static, updates: Static) -> Shape:
+    if indices.shape is not None and updates.shape and indices.shape[-1] is not None:
+        *outer, depth = indices.shape
+        unify([tuple(outer), updates.shape[: len(outer)]])
+        unify([target and target[depth:], updates.shape[len(outer) :]])
+    return target
+
+
+def _updated_shape(x: Static, indices: Static, updates: Static) -> Shape:
+    return _scattered_shape(x.shape, indices, updates)
 
 
 def _add_noise(tensor: Array, indices: Array, updates: Array, *, bad_indices_policy: str) -> Array:
@@ -73,7 +86,10 @@ def _scatter_nd_noise(
     T=ANY,
     Tindices=INDICES,
     bad_indices_policy="",
-    infer=lambda indices, updates, shape: shape_from_value(shape),
+    ranks={"indices": at_least(1), "updates": at_least(1), "shape": 1},
+    infer=lambda indices, updates, shape: _scattered_shape(
+        shape_from_value(shape), indices, updates
+    ),
     make=_make_scatter_nd,
     noise=_scatter_nd_noise,
 )
@@ -101,7 +117,9 @@ def _make_tensor_scatter(d: Draw) -> Sample:
     Tindices=INDICES,
     bad_indices_policy="",
     traits=Trait.EXACT,
+    ranks={"tensor": at_least(1), "indices": at_least(1)},
     infer=same_shape,
+    imported=_updated_shape,
     make=_make_tensor_scatter,
 )
 def scatter_update(x: Array, indices: Array, updates: Array, *, bad_indices_policy: str) -> Array:
@@ -115,7 +133,9 @@ def scatter_update(x: Array, indices: Array, updates: Array, *, bad_indices_poli
     T=NUMBERS,
     Tindices=INDICES,
     bad_indices_policy="",
+    ranks={"tensor": at_least(1), "indices": at_least(1)},
     infer=same_shape,
+    imported=_updated_shape,
     make=_make_tensor_scatter,
     noise=_add_noise,
 )
@@ -147,6 +167,7 @@ def _make_sparse_to_dense(d: Draw) -> Sample:
     T=ANY,
     Tindices=INDICES,
     traits=Trait.EXACT,
+    ranks={"output_shape": 1},
     infer=lambda indices, shape, values, default: shape_from_value(shape),
     make=_make_sparse_to_dense,
 )
@@ -167,10 +188,6 @@ def sparse_to_dense(
     return result.reshape(dims)
 
 
-def _row_shape(data: Static, indices: Static) -> Shape:
-    return None if data.shape is None or indices.rank is None else data.shape[indices.rank :]
-
-
 def _rows(data: Array, indices: Array) -> Array:
     """`data` with one row for each index."""
     if data.shape[: indices.ndim] != indices.shape:
@@ -181,7 +198,7 @@ def _rows(data: Array, indices: Array) -> Array:
 
 
 def _stitched(indices: list[Static], data: list[Static]) -> Shape:
-    row = unify(map(_row_shape, data, indices))
+    row = unify(map(row_shape, data, indices))
     if row is None:
         return None
     tops = [int(x.value.max(initial=-1)) for x in indices if x.value is not None]
@@ -229,12 +246,16 @@ def dynamic_stitch(indices: list[Array], data: list[Array]) -> Array:
 
 
 def _partitioned(data: Static, partitions: Static, *, num_partitions: int) -> list[Shape]:
-    row, owners = _row_shape(data, partitions), partitions.value
+    row, owners = row_shape(data, partitions), partitions.value
     if row is None:
         return [None] * num_partitions
     if owners is None:
         return [(None, *row)] * num_partitions
     return [(int(np.count_nonzero(owners == part)), *row) for part in range(num_partitions)]
+
+
+def _imported_partitions(data: Static, partitions: Static, *, num_partitions: int) -> list[Shape]:
+    return _partitioned(data, partitions._replace(value=None), num_partitions=num_partitions)
 
 
 def _make_dynamic_partition(d: Draw) -> Sample:
@@ -250,6 +271,7 @@ def _make_dynamic_partition(d: Draw) -> Sample:
     num_partitions=Attr("int", minimum=1),
     T=ANY,
     traits=Trait.EXACT,
+    imported=_imported_partitions,
     infer=_partitioned,
     make=_make_dynamic_partition,
 )

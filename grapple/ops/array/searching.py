@@ -8,11 +8,11 @@ import numpy as np
 from grapple.model import dtypes
 from grapple.model.dtypes import INDICES, NUMBERS, REALS, Array, DType
 from grapple.model.tensors import Shape
-from grapple.ops.array.index_inputs import in_range, read_int, read_ints
+from grapple.ops.array.index_inputs import in_range, read_int, read_ints, static_size
 from grapple.ops.numerics import require, widen
 from grapple.ops.record import Trait, op
 from grapple.ops.sampling import Draw, Sample
-from grapple.ops.shapes import Static, unify
+from grapple.ops.shapes import Static, at_least, unify
 from grapple.ops.signature import INDEX, types
 
 _SHORT_INDICES = (*INDICES, dtypes.int16)
@@ -52,7 +52,8 @@ def _zeros_agree(*inputs: Array) -> bool:
     T=(*REALS, dtypes.bool_, dtypes.string),
     out_idx=INDEX,
     traits=Trait.EXACT | Trait.DISCONTINUOUS,
-    infer=lambda x: [(None,), x.dims(1)],
+    ranks={"x": 1},
+    infer=lambda x: [(None,), x.shape],
     make=lambda d: Sample(d.operand(1), out_idx=d.index(0).dtype),
     defined=_zeros_agree,
 )
@@ -74,6 +75,7 @@ def _make_list_diff(d: Draw) -> Sample:
     T=(*REALS, dtypes.string),
     out_idx=INDEX,
     traits=Trait.EXACT | Trait.DISCONTINUOUS,
+    ranks={"x": 1, "y": 1},
     infer=lambda x, y: [(None,), (None,)],
     make=_make_list_diff,
     defined=_zeros_agree,
@@ -85,7 +87,8 @@ def list_diff(x: Array, y: Array, *, out_idx: DType) -> tuple[Array, Array]:
 
 
 def _top_k_shapes(x: Static, k: Static) -> list[Shape]:
-    count = None if k.value is None else read_int(k.value, "k")
+    count, length = static_size(k, "k"), x.dim(-1)
+    require(count is None or length is None or count <= length, "k is over the last dimension")
     return [None if x.shape is None else (*x.shape[:-1], count)] * 2
 
 
@@ -113,6 +116,7 @@ def _top_k_defined(x: Array, k: Array, *, sorted: bool) -> bool:
     Tk=types(_SHORT_INDICES, dtypes.int32),
     index_type=types(_SHORT_INDICES, dtypes.int32),
     traits=Trait.EXACT,
+    ranks={"input": at_least(1)},
     infer=_top_k_shapes,
     make=_make_top_k,
     defined=_top_k_defined,
@@ -141,6 +145,7 @@ def _make_in_top_k(d: Draw) -> Sample:
     "predictions: float32, targets: T, k: T -> precision: bool",
     T=INDEX,
     traits=Trait.EXACT,
+    ranks={"predictions": 2, "targets": 1},
     infer=lambda predictions, targets, k: unify([predictions.dims(2)[:1], targets.shape]),
     make=_make_in_top_k,
 )
@@ -176,7 +181,8 @@ def _bound(name: str, side: Literal["left", "right"]) -> None:
         T=REALS,
         out_type=INDEX,
         traits=Trait.EXACT,
-        infer=lambda edges, values: unify([(edges.dim(0), None), values.shape]),
+        ranks={"sorted_inputs": 2, "values": 2},
+        infer=lambda edges, values: values.shape,
         make=_make_bound,
         defined=_is_sorted,
     )

@@ -78,6 +78,7 @@ def _make_permutation(d: Draw) -> Sample:
     "x: T -> y: T",
     T=INDEX,
     traits=Trait.EXACT,
+    ranks={"x": 1},
     infer=same_shape,
     make=_make_permutation,
     inverse="InvertPermutation",
@@ -111,6 +112,7 @@ def _longer_shape(s0: Static, s1: Static) -> Shape:
     "s0: T, s1: T -> r0: T",
     T=INDEX,
     traits=Trait.EXACT | Trait.COMMUTATIVE,
+    ranks={"s0": 1, "s1": 1},
     infer=_longer_shape,
     make=_make_shape_pair,
 )
@@ -123,6 +125,7 @@ def broadcast_args(s0: Array, s1: Array) -> Array:
     "s0: T, s1: T -> r0: T, r1: T",
     T=INDEX,
     traits=Trait.EXACT,
+    ranks={"s0": 1, "s1": 1},
     infer=lambda s0, s1: [(None,), (None,)],
     make=_make_shape_pair,
 )

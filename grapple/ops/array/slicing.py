@@ -14,7 +14,7 @@ from grapple.ops.array.index_inputs import any_dims, either_end, read_ints, read
 from grapple.ops.numerics import require
 from grapple.ops.record import Trait, op
 from grapple.ops.sampling import Draw, Sample
-from grapple.ops.shapes import Static, shape_from_value
+from grapple.ops.shapes import Static, same_dim, shape_from_value
 from grapple.ops.signature import ANY
 
 Index: TypeAlias = tuple[int | slice | EllipsisType | None, ...]
@@ -22,13 +22,17 @@ Index: TypeAlias = tuple[int | slice | EllipsisType | None, ...]
 
 def _slice_shape(x: Static, begin: Static, size: Static) -> Shape:
     starts, sizes = begin.ints(), size.ints()
+    same_dim("the rank and the lengths of begin and size", x.rank, begin.dim(0), size.dim(0))
     if sizes is None:
         return shape_from_value(size) if x.shape is None else any_dims(x.rank)
+    require(min(sizes, default=0) >= -1, "the only negative size allowed is -1")
     dims = x.dims(len(sizes))
-    return tuple(
+    shape = tuple(
         length if length >= 0 else None if dim is None or starts is None else dim - starts[axis]
         for axis, (dim, length) in enumerate(zip(dims, sizes))
     )
+    require(all(dim is None or dim >= 0 for dim in shape), "begin is past the end of an axis")
+    return shape
 
 
 def _draw_span(d: Draw, dim: int) -> tuple[int, int]:
@@ -56,6 +60,7 @@ def _make_slice(d: Draw) -> Sample:
     T=ANY,
     Index=INDICES,
     traits=Trait.EXACT,
+    ranks={"begin": 1, "size": 1},
     infer=_slice_shape,
     make=_make_slice,
 )
@@ -147,7 +152,9 @@ def _read_index(begin: Array, end: Array, strides: Array, masks: Masks) -> Index
 
 @_with_masks
 def _strided_shape(x: Static, begin: Static, end: Static, strides: Static, masks: Masks) -> Shape:
-    count = next((s.dim(0) for s in (begin, end, strides) if s.dim(0) is not None), None)
+    count = same_dim(
+        "the lengths of begin, end and strides", *[s.dim(0) for s in (begin, end, strides)]
+    )
     if x.shape is None or count is None or count > 64:
         return None
     # Ones stand in for unknown values: the masks alone decide which axes there are.
@@ -165,6 +172,8 @@ def _strided_shape(x: Static, begin: Static, end: Static, strides: Static, masks
             result += (None if dim is None or guessed else len(range(dim)[part]),)
         elif part is None:
             result += (1,)
+        elif dim is not None and begin.value is not None and part not in range(-dim, dim):
+            raise ValueError(f"index {part} is out of range for a length of {dim}")
     return result
 
 
@@ -216,6 +225,8 @@ def _make_strided_slice(d: Draw) -> Sample:
     T=ANY,
     Index=(*INDICES, dtypes.int16),
     traits=Trait.EXACT,
+    ranks={"begin": 1, "end": 1, "strides": 1},
+    needs_values=("begin", "end", "strides"),
     infer=_strided_shape,
     make=_make_strided_slice,
     **Masks._field_defaults,
@@ -260,6 +271,7 @@ def _make_strided_slice_grad(d: Draw) -> Sample:
     T=ANY,
     Index=INDICES,
     traits=Trait.EXACT,
+    ranks={"shape": 1},
     infer=shape_from_value,
     make=_make_strided_slice_grad,
     **Masks._field_defaults,

@@ -18,7 +18,7 @@ from grapple.ops.signature import ANY, TYPE_LIST, Attr, types
 _SOME_TYPES = Attr("list(type)", minimum=1)
 
 
-def _declared_shape(*_: Static, shape: ShapeAttr) -> Shape:
+def _declared_shape(*, shape: ShapeAttr) -> Shape:
     return shape.dims
 
 
@@ -34,7 +34,14 @@ def const(*, value: Array) -> Array:
 
 
 @op("Placeholder", "-> output: dtype", dtype=ANY, shape=ShapeAttr(None), infer=_declared_shape)
-@op("PlaceholderV2", "-> output: dtype", dtype=ANY, shape=ShapeAttr, infer=_declared_shape)
+@op(
+    "PlaceholderV2",
+    "-> output: dtype",
+    dtype=ANY,
+    shape=ShapeAttr,
+    infer=_declared_shape,
+    retired=23,
+)
 def placeholder() -> Array:
     raise FeedError("it needs a feed")
 
@@ -42,6 +49,11 @@ def placeholder() -> Array:
 @op("NoOp", "->")
 def no_op() -> None:
     return None
+
+
+def _default_shape(x: Static, *, shape: ShapeAttr) -> Shape:
+    unify([shape.dims, x.shape])
+    return shape.dims
 
 
 def _make_shaped(d: Draw) -> Sample:
@@ -55,7 +67,7 @@ def _make_shaped(d: Draw) -> Sample:
     dtype=ANY,
     shape=ShapeAttr,
     traits=Trait.EXACT,
-    infer=_declared_shape,
+    infer=_default_shape,
     make=_make_shaped,
 )
 def placeholder_with_default(x: Array, *, shape: ShapeAttr) -> Array:
@@ -164,6 +176,7 @@ def print_(x: Array, data: list[Array]) -> Array:
     "input: string ->",
     output_stream="stderr",
     end="\n",
+    ranks={"input": 0},
     traits=Trait.STATEFUL,
 )
 def print_v2(text: Array) -> None:

@@ -41,12 +41,17 @@ def _merged_shape(inputs: list[Static]) -> tuple[Shape, Shape]:
     return shape, ()
 
 
+def _entered_shape(data: Static, *, is_constant: bool) -> Shape:
+    return data.shape if is_constant else None
+
+
 def _register(prefix: str, t: str) -> None:
     op(
         f"{prefix}Switch",
         f"data: {t}, pred: bool -> output_false: {t}, output_true: {t}",
         T=ANY,
         traits=_FLOW,
+        ranks={"pred": 0},
         infer=lambda data, pred: (data.shape, data.shape),
     )(switch)
     op(
@@ -60,6 +65,7 @@ def _register(prefix: str, t: str) -> None:
     )(merge)
     frame: dict[str, Any] = {"frame_name": str, "is_constant": False, "parallel_iterations": 10}
     passing = f"data: {t} -> output: {t}"
+    frame["imported"] = _entered_shape
     for name, attrs in ("Enter", frame), ("Exit", {}), ("NextIteration", {}):
         op(prefix + name, passing, T=ANY, traits=_FLOW, infer=same_shape, **attrs)(identity)
 
@@ -67,5 +73,7 @@ def _register(prefix: str, t: str) -> None:
 _register("", "T")
 _register("Ref", "ref T")
 op("RefIdentity", "input: ref T -> output: ref T", T=ANY, traits=_FLOW, infer=same_shape)(identity)
-op("LoopCond", "input: bool -> output: bool", traits=_FLOW, infer=same_shape)(identity)
+op("LoopCond", "input: bool -> output: bool", traits=_FLOW, ranks={"input": 0}, infer=same_shape)(
+    identity
+)
 op("ControlTrigger", "->", traits=_FLOW)(no_op)

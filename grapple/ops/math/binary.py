@@ -243,4 +243,9 @@ def _summing(name: str, **record: Any) -> None:
 
 
 _summing("AddN", make=_make_terms)
-_summing("AccumulateNV2", make=_make_accumulation, shape=ShapeAttr)
+_summing(
+    "AccumulateNV2",
+    make=_make_accumulation,
+    shape=ShapeAttr,
+    imported=lambda terms, *, shape: shape.dims,
+)

@@ -11,7 +11,7 @@ from grapple.ops.array.index_inputs import ROOMY, read_int
 from grapple.ops.numerics import require
 from grapple.ops.record import Trait, op
 from grapple.ops.sampling import Draw, Sample
-from grapple.ops.shapes import Static, same_shape, unify
+from grapple.ops.shapes import Static, at_least, same_shape, unify
 from grapple.ops.signature import types
 
 _MATRIX_TYPES = (*NUMBERS, dtypes.bool_)
@@ -55,6 +55,7 @@ def _make_matrix_diag(d: Draw) -> Sample:
     "diagonal: T -> output: T",
     T=_MATRIX_TYPES,
     traits=Trait.EXACT,
+    ranks={"diagonal": at_least(1)},
     infer=lambda x: None if x.shape is None else (*x.shape, x.shape[-1]),
     make=_make_matrix_diag,
     inverse="MatrixDiagPart",
@@ -79,6 +80,7 @@ def _matrix_diag_part_shape(x: Static) -> Shape:
     "input: T -> diagonal: T",
     T=_MATRIX_TYPES,
     traits=Trait.EXACT,
+    ranks={"input": at_least(2)},
     infer=_matrix_diag_part_shape,
     make=lambda d: Sample(d.operand(min_rank=2)),
     inverse="MatrixDiag",
@@ -98,6 +100,7 @@ def _make_diag(d: Draw) -> Sample:
     "diagonal: T -> output: T",
     T=_DIAG_TYPES,
     traits=Trait.EXACT,
+    ranks={"diagonal": at_least(1)},
     infer=lambda x: None if x.shape is None else x.shape * 2,
     make=_make_diag,
     inverse="DiagPart",
@@ -125,6 +128,7 @@ def _make_diag_part(d: Draw) -> Sample:
     "input: T -> diagonal: T",
     T=_DIAG_TYPES,
     traits=Trait.EXACT,
+    ranks={"input": at_least(2)},
     infer=_diag_part_shape,
     make=_make_diag_part,
     inverse="Diag",

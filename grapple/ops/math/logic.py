@@ -109,6 +109,11 @@ _equality("Equal", np.equal, if_incompatible=False)
 _equality("NotEqual", np.not_equal, if_incompatible=True)
 
 
+def _compared_shape(x: Static, y: Static) -> Shape:
+    unify([x.shape, y.shape])
+    return x.shape
+
+
 def _make_approximate(d: Draw) -> Sample:
     return Sample(*sampling.same_shapes(d).inputs, tolerance=d.choice((1e-5, 0.0, 0.5, 2.0)))
 
@@ -119,7 +124,7 @@ def _make_approximate(d: Draw) -> Sample:
     T=(dtypes.float32, dtypes.float64),
     tolerance=1e-5,
     traits=Trait.COMMUTATIVE | Trait.ELEMENTWISE,
-    infer=lambda x, y: unify([x.shape, y.shape]),
+    infer=_compared_shape,
     make=_make_approximate,
 )
 def approximate_equal(x: Array, y: Array, *, tolerance: float) -> Computed:

@@ -16,7 +16,7 @@ from grapple.ops.math.elementwise import SAFE_ELEMENTS, tame
 from grapple.ops.numerics import magnitude, require, sum_noise, widen
 from grapple.ops.record import op
 from grapple.ops.sampling import Draw, Sample
-from grapple.ops.shapes import Static, broadcast_shapes
+from grapple.ops.shapes import Static, at_least, broadcast_shapes, same_dim, unify
 
 PRODUCT_TYPES = (*FLOATS, *INDICES, *COMPLEX)
 _SPLIT_FROM = 32_768  # multiply-adds
@@ -60,6 +60,7 @@ def _make_matmul(d: Draw) -> Sample:
 
 
 def matmul_shape(a: Static, b: Static, *, transpose_a: bool, transpose_b: bool) -> Shape:
+    same_dim("the inner dimensions", a.dims(2)[not transpose_a], b.dims(2)[transpose_b])
     return a.dims(2)[transpose_a], b.dims(2)[not transpose_b]
 
 
@@ -104,10 +105,16 @@ def _adjoint(x: Array, wanted: bool) -> Array:
 
 
 def _batch_shape(x: Static, y: Static, *, adj_x: bool, adj_y: bool) -> Shape:
+    same_dim("the inner dimensions", x.dim(-2 if adj_x else -1), y.dim(-1 if adj_y else -2))
     if x.shape is None or y.shape is None:
         return None
     batch = broadcast_shapes(x.shape[:-2], y.shape[:-2]) or ()
     return *batch, x.shape[-1 if adj_x else -2], y.shape[-2 if adj_y else -1]
+
+
+def _equal_batch_shape(x: Static, y: Static, *, adj_x: bool, adj_y: bool) -> Shape:
+    unify([x.shape and x.shape[:-2], y.shape and y.shape[:-2]])
+    return _batch_shape(x, y, adj_x=adj_x, adj_y=adj_y)
 
 
 def _batch_noise(x: Array, y: Array, *, adj_x: bool, adj_y: bool) -> Array:
@@ -156,10 +163,17 @@ def _batched(
 ) -> Callable[[Callable[..., Computed]], Callable[..., Computed]]:
     flags = dict.fromkeys(("adj_x", "adj_y", "grad_x", "grad_y"), False)
     shared = {"infer": _batch_shape, "noise": _batch_noise, "defined": _batch_defined}
-    return op(name, arguments, **{**flags, **shared, **record})
+    return op(
+        name, arguments, ranks=dict.fromkeys("xy", at_least(2)), **{**flags, **shared, **record}
+    )
 
 
-@_batched("BatchMatMul", T=PRODUCT_TYPES, make=lambda d: _make_batch(d, broadcast=False))
+@_batched(
+    "BatchMatMul",
+    T=PRODUCT_TYPES,
+    imported=_equal_batch_shape,
+    make=lambda d: _make_batch(d, broadcast=False),
+)
 def batch_matmul_v1(x: Array, y: Array, *, adj_x: bool, adj_y: bool, ctx: Context) -> Computed:
     require(x.shape[:-2] == y.shape[:-2], "the batch dimensions must be equal")
     return batch_matmul(x, y, adj_x=adj_x, adj_y=adj_y, ctx=ctx)

@@ -22,7 +22,7 @@ from grapple.ops.math.elementwise import Kernel, tame
 from grapple.ops.numerics import magnitude, normalize_axis, require, widen
 from grapple.ops.record import Trait, op
 from grapple.ops.sampling import Draw, Sample
-from grapple.ops.shapes import Static, same_shape, size_of
+from grapple.ops.shapes import Static, at_most, same_shape, size_of
 from grapple.ops.signature import INDEX, types
 
 Axes = tuple[int, ...]
@@ -146,6 +146,8 @@ def _reduction(name: str, reduce: Kernel, allowed: tuple[DType, ...] | None, **r
         f"input: {kind}, reduction_indices: Tidx -> output: {kind}",
         keep_dims=False,
         Tidx=INDEX,
+        ranks={"reduction_indices": at_most(1)},
+        needs_values=("reduction_indices",),
         infer=_reduced_shape,
         make=_make_reduction,
         **record,
@@ -176,6 +178,11 @@ def _one_axis(x: Array, axis: Array) -> int:
     return normalize_axis(int(axis), x.ndim)
 
 
+def _imported_extreme(x: Static, axis: Static) -> Shape:
+    """Import reads the axis only for a matrix or more."""
+    return () if x.rank in (0, 1) else _reduced_shape(x, axis, keep_dims=False)
+
+
 def _extreme(name: str, start: int, indices: tuple[DType, ...], outputs: tuple[DType, ...]) -> None:
     find, bound = (np.argmax, np.maximum) if start < 0 else (np.argmin, np.minimum)
 
@@ -191,7 +198,9 @@ def _extreme(name: str, start: int, indices: tuple[DType, ...], outputs: tuple[D
         Tidx=types(indices, dtypes.int32),
         output_type=types(outputs, dtypes.int64),
         traits=Trait.EXACT,
+        ranks={"dimension": 0},
         infer=lambda x, axis: _reduced_shape(x, axis, keep_dims=False),
+        imported=_imported_extreme,
         make=make,
         defined=lambda x, axis: not (x != x).any(),
     )

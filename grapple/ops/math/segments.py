@@ -10,6 +10,7 @@ from grapple.limits import check_tensor_size
 from grapple.model import dtypes, tensors
 from grapple.model.dtypes import FLOATS, INDICES, NUMBERS, REALS, Array, Computed, DType
 from grapple.model.tensors import Shape
+from grapple.ops.array.index_inputs import static_size
 from grapple.ops.math.accumulation import (
     divide_by_count,
     mean_is_defined,
@@ -22,7 +23,7 @@ from grapple.ops.math.elementwise import Kernel
 from grapple.ops.numerics import magnitude, require, widen
 from grapple.ops.record import Trait, op
 from grapple.ops.sampling import Draw, Sample
-from grapple.ops.shapes import Static
+from grapple.ops.shapes import Static, at_least, common_shape, row_shape
 from grapple.ops.signature import INDEX
 
 
@@ -187,11 +188,14 @@ def _sorted_shape(data: Static, *indices: Static) -> Shape:
     return None if ids is None else max(ids, default=-1) + 1, *data.shape[1:]
 
 
+def _imported_sorted(data: Static, *indices: Static) -> Shape:
+    """Import doesn't read the ids."""
+    return _sorted_shape(data, Static(None, common_shape(*indices)))
+
+
 def _unsorted_shape(data: Static, ids: Static, count: Static) -> Shape:
-    if data.shape is None or ids.rank is None:
-        return None
-    total = count.ints()
-    return total[0] if total else None, *data.shape[ids.rank :]
+    row = row_shape(data, ids)
+    return None if row is None else (static_size(count, "num_segments"), *row)
 
 
 class _Layout(NamedTuple):
@@ -205,12 +209,24 @@ class _Layout(NamedTuple):
 _SORTED = _Layout(
     "segment_ids: Tindices",
     _sorted,
-    {"Tindices": INDICES, "infer": _sorted_shape, "make": _make_sorted},
+    {
+        "Tindices": INDICES,
+        "ranks": {"data": at_least(1), "segment_ids": 1},
+        "infer": _sorted_shape,
+        "imported": _imported_sorted,
+        "make": _make_sorted,
+    },
 )
 _UNSORTED = _Layout(
     "segment_ids: Tindices, num_segments: Tnumsegments",
     _unsorted,
-    {"Tindices": INDICES, "Tnumsegments": INDEX, "infer": _unsorted_shape, "make": _make_unsorted},
+    {
+        "Tindices": INDICES,
+        "Tnumsegments": INDEX,
+        "ranks": {"num_segments": 0},
+        "infer": _unsorted_shape,
+        "make": _make_unsorted,
+    },
 )
 _SPARSE = _Layout(
     "indices: Tidx, segment_ids: Tsegmentids",
@@ -219,7 +235,9 @@ _SPARSE = _Layout(
         "Tidx": INDEX,
         "Tsegmentids": INDEX,
         "sparse_gradient": False,
+        "ranks": {"data": at_least(1), "indices": 1, "segment_ids": 1},
         "infer": _sorted_shape,
+        "imported": _imported_sorted,
         "make": _make_sparse,
     },
 )

@@ -7,11 +7,10 @@ import numpy as np
 
 from grapple.model import dtypes
 from grapple.model.dtypes import FLOATS, REALS, Array, Computed
-from grapple.model.tensors import Shape
 from grapple.ops.numerics import magnitude, require, widen
 from grapple.ops.record import F, Trait, op
 from grapple.ops.sampling import Draw, Sample, same_shapes, unary
-from grapple.ops.shapes import Static, same_shape, unify
+from grapple.ops.shapes import common_shape, same_shape
 from grapple.ops.signature import types
 
 _SELU_SCALE = 1.0507009873554805
@@ -75,10 +74,6 @@ def softsign(x: Array) -> Computed:
     return x / (np.abs(x) + x.dtype.type(1))
 
 
-def _gradient_shape(gradients: Static, other: Static) -> Shape:
-    return unify([gradients.shape, other.shape])
-
-
 def _gradient(
     name: str, second: str = "features", traits: Trait = Trait.NONE, **fields: Any
 ) -> Callable[[F], F]:
@@ -86,7 +81,7 @@ def _gradient(
         name,
         f"gradients: T, {second}: T -> backprops: T",
         traits=traits | Trait.ELEMENTWISE,
-        infer=_gradient_shape,
+        infer=common_shape,
         **{"T": FLOATS, "make": same_shapes, **fields},
     )
 

@@ -5,7 +5,7 @@ one kernel wants to hand to its own gradient, if anything, and their shapes chan
 Ours are oneDNN's.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from grapple.ops.nn.windows import FORMAT_2D, channels_first
 from grapple.ops.numerics import magnitude, require, sum_noise, widen
 from grapple.ops.record import F, op
 from grapple.ops.sampling import Draw, Sample
-from grapple.ops.shapes import Static, unify
+from grapple.ops.shapes import Static, same_dim
 from grapple.ops.signature import Attr, choice
 
 _SINGLE = (dtypes.float32,)
@@ -83,6 +83,7 @@ def normalize_defined(mode: Mode, x: Array, *vectors: Array) -> bool:
 
 def _forward(mode: Mode, x: Array, scale: Array, offset: Array, *old: Array) -> tuple[Any, ...]:
     require(x.ndim in (4, 5), "the input must have a rank of 4 or 5")
+    require(old[0].ndim == old[1].ndim == 1, "the mean and the variance must be vectors")
     used = running = old
     if mode.is_training:
         used, count = _moments(widen(x), mode), mode.count(x)
@@ -105,8 +106,20 @@ def _forward_noise(mode: Mode, x: Array, scale: Array, offset: Array, *old: Arra
     return y * (1 + mode.count(x) ** 0.5 / 16), *running, *used, None
 
 
-def _forward_shapes(_: Mode, x: Static, scale: Static, *__: object) -> tuple[Shape, ...]:
-    return x.shape, *[scale.dims(1)] * 4, None
+def _channels(data_format: str, images: Sequence[Static], vectors: Sequence[Static]) -> int | None:
+    counts = [x.dims(len(data_format))[channel_axis(data_format)] for x in images]
+    return same_dim("the numbers of channels", *counts, *[v.dims(1)[0] for v in vectors])
+
+
+def _forward_shapes(mode: Mode, x: Static, *vectors: Static) -> tuple[Shape, ...]:
+    used = vectors[:2] if mode.is_training and mode.factor == 1 else vectors[:4]
+    return x.shape, *[(_channels(mode.data_format, [x], used),)] * 4, None
+
+
+def _imported_with_relu(mode: Mode, x: Static, *vectors: Static) -> tuple[Shape, ...]:
+    """The rule is a GPU's. Grappler fuses any number of channels, but does so after the import."""
+    require(not (_channels(mode.data_format, [x], []) or 0) % 4, "4 must divide the channels")
+    return _forward_shapes(mode, x, *vectors)
 
 
 def draw_statistics(d: Draw, channels: int, dtype: DType = dtypes.float32) -> list[Array]:
@@ -204,6 +217,8 @@ def _without_side_input(function: Callable[..., Any]) -> Callable[..., Any]:
     num_side_inputs=Attr("int", 0, minimum=0),
     activation_mode="Identity",
     make=_make_with_relu,
+    imported=_without_side_input(_imported_with_relu),
+    onednn=lambda *inputs: True,
     noise=_without_side_input(_forward_noise),
     defined=_without_side_input(normalize_defined),
 )
@@ -240,8 +255,9 @@ def _backward_noise(mode: Mode, *inputs: Array) -> list[Array]:
     return [size * growth for size in _backward(mode, *map(magnitude, inputs), sign=1)]
 
 
-def _backward_shapes(dy: Static, x: Static, scale: Static, *_: object) -> tuple[Shape, ...]:
-    return unify([dy.shape, x.shape]), scale.dims(1), scale.dims(1), None, None
+def _backward_shapes(mode: Mode, dy: Static, x: Static, *vectors: Static) -> tuple[Shape, ...]:
+    channels = _channels(mode.data_format, [dy, x], vectors[:3])
+    return dy.shape, (channels,), (channels,), None, None
 
 
 def _make_backward(d: Draw, max_rank: int = 4) -> Sample:
@@ -268,7 +284,10 @@ def _backward_op(name: str, arguments: str, **fields: Any) -> None:
         f"y_backprop: T, x: T, {arguments}",
         epsilon=0.0001,
         is_training=True,
-        infer=_backward_shapes,
+        infer=given_mode(_backward_shapes),
+        onednn=given_mode(
+            lambda mode, *_: channels_first(mode.data_format) and not mode.is_training
+        ),
         unspecified=(3, 4),
         noise=given_mode(_backward_noise),
         defined=lambda *inputs: bool(inputs[0].size) and moderate(*inputs[:5]),

@@ -8,7 +8,7 @@ from grapple.ops.nn.windows import FORMAT_2D, channels_first
 from grapple.ops.numerics import magnitude, require, sum_noise, widen
 from grapple.ops.record import op
 from grapple.ops.sampling import Draw, Sample
-from grapple.ops.shapes import Static
+from grapple.ops.shapes import Static, at_least, same_dim
 
 
 def channel_axis(data_format: str) -> int:
@@ -33,12 +33,16 @@ def channel_sums(x: Array, data_format: str) -> Computed:
 
 
 def _biased_shape(x: Static, bias: Static, *, data_format: str) -> Shape:
+    _check_rank(x, data_format)
     if x.shape is None:
         return None
     dims, axis = list(x.shape), channel_axis(data_format)
-    if dims[axis] is None:
-        (dims[axis],) = bias.dims(1)
+    dims[axis] = same_dim("the numbers of channels and of biases", dims[axis], bias.dim(0))
     return tuple(dims)
+
+
+def _check_rank(x: Static, data_format: str) -> None:
+    require(x.rank != 2 or not channels_first(data_format), "NCHW needs a rank of at least 3")
 
 
 def _draw_format(d: Draw, x: Array) -> str:
@@ -65,6 +69,7 @@ def _make_bias_add(d: Draw) -> Sample:
     "value: T, bias: T -> output: T",
     T=NUMBERS,
     data_format=FORMAT_2D,
+    ranks={"value": at_least(2), "bias": 1},
     infer=_biased_shape,
     make=_make_bias_add,
     noise=_bias_noise,
@@ -83,6 +88,7 @@ def _make_bias_add_v1(d: Draw) -> Sample:
     "BiasAddV1",
     "value: T, bias: T -> output: T",
     T=NUMBERS,
+    ranks={"value": at_least(2), "bias": 1},
     infer=lambda x, bias: _biased_shape(x, bias, data_format="NHWC"),
     make=_make_bias_add_v1,
     noise=lambda x, bias: _bias_noise(x, bias, data_format="NHWC"),
@@ -92,6 +98,7 @@ def bias_add_v1(x: Array, bias: Array) -> Computed:
 
 
 def _gradient_shape(gradient: Static, *, data_format: str) -> Shape:
+    _check_rank(gradient, data_format)
     return (gradient.dim(channel_axis(data_format)),)
 
 
@@ -106,6 +113,7 @@ def _gradient_noise(gradient: Array, *, data_format: str) -> Array:
     "out_backprop: T -> output: T",
     T=NUMBERS,
     data_format=FORMAT_2D,
+    ranks={"out_backprop": at_least(2)},
     infer=_gradient_shape,
     make=lambda d: Sample(x := d.operand(min_rank=2), data_format=_draw_format(d, x)),
     defined=_format_fits,

@@ -15,11 +15,12 @@ from grapple.model import dtypes
 from grapple.model.dtypes import FLOATS, Array
 from grapple.model.tensors import Shape
 from grapple.ops.nn import windows
+from grapple.ops.nn.bias import channel_axis
 from grapple.ops.nn.windows import Ints, Sliding, Window, channels_last, to_format
 from grapple.ops.numerics import require, sum_noise, widen
 from grapple.ops.record import op
 from grapple.ops.sampling import Draw, Sample
-from grapple.ops.shapes import Static, shape_from_value, size_of
+from grapple.ops.shapes import Static, same_dim, shape_from_value, size_of
 from grapple.ops.signature import Attr
 
 # How many elements of patches are copied at a time: few enough to stay in the cache.
@@ -91,6 +92,12 @@ def convolve(x: Array, filter: Array, sliding: Sliding) -> Array:
     return to_format(result, sliding.data_format)
 
 
+def _convolve_3d(x: Array, filter: Array, sliding: Sliding) -> Array:
+    depth = channels_last(x, sliding.data_format).shape[-1]
+    require(filter.shape[-2:-1] == (depth,), "the filter's depth must be the input's")
+    return convolve(x, filter, sliding)
+
+
 def convolve_depthwise(x: Array, filter: Array, sliding: Sliding) -> Array:
     x = channels_last(x, sliding.data_format)
     window = _window(x.shape, filter.shape, sliding)
@@ -147,24 +154,50 @@ def _filter_gradient(x: Array, sizes: Array, gradient: Array, sliding: Sliding) 
 def _shape(x: Static, filter: Static, sliding: Sliding, channels: int | None) -> Shape:
     rank = len(sliding.data_format)
     dims = windows.dims_channels_last(x.dims(rank), sliding.data_format)
-    output = sliding.output(dims[1:-1], filter.dims(rank)[:-2])
+    sizes = filter.dims(rank)[:-2]
+    if not sliding.is_spatial():
+        return None
+    output = sliding.static_output(dims[1:-1], sizes)
     return windows.dims_to_format((dims[0], *output, channels), sliding.data_format)
 
 
+def _depth(x: Static, sliding: Sliding) -> int | None:
+    return x.dims(len(sliding.data_format))[channel_axis(sliding.data_format)]
+
+
 def _convolution_shape(x: Static, filter: Static, sliding: Sliding) -> Shape:
-    return _shape(x, filter, sliding, filter.dim(-1))
+    channels, (depth, filters) = _depth(x, sliding), filter.dims(len(sliding.data_format))[-2:]
+    if channels is not None and depth is not None:
+        _groups(channels, (depth, filters or 0))
+    return _shape(x, filter, sliding, filters)
+
+
+def imported_3d_shape(x: Static, filter: Static, sliding: Sliding) -> Shape:
+    """Import mixes up the dilations of the height and the width."""
+    gaps = list(windows.dims_channels_last(sliding.dilations or (), sliding.data_format))
+    gaps[2:4] = gaps[3], gaps[2]
+    swapped: Any = windows.dims_to_format(tuple(gaps), sliding.data_format)
+    return _convolution_shape(x, filter, sliding._replace(dilations=swapped))
+
+
+def _depthwise_needs_onednn(sliding: Sliding) -> bool:
+    return sliding.is_channels_first_or_dilated() or len(set(sliding.strides[1:3])) > 1
 
 
 def _depthwise_shape(x: Static, filter: Static, sliding: Sliding) -> Shape:
+    same_dim("the depths of the input and the filter", _depth(x, sliding), filter.dims(4)[2])
     return _shape(x, filter, sliding, size_of(filter.dims(4)[2:]))
 
 
-def _input_gradient_shape(sizes: Static, _: Static, __: Static, sliding: Sliding) -> Shape:
-    return shape_from_value(sizes) if sizes.shape == (4,) else (None,) * 4
+def _input_gradient_shape(sizes: Static, filter: Static, dy: Static, sliding: Sliding) -> Shape:
+    same_dim("the numbers of filters and of gradients", filter.dims(4)[3], _depth(dy, sliding))
+    require(sizes.dim(0) in (2, 4, None), "input_sizes must hold 2 or 4 sizes")
+    dims = shape_from_value(sizes) or ()
+    return (dy.dim(0), *(dims[1:] if len(dims) == 4 else (None,) * 3))
 
 
 def _filter_gradient_shape(_: Static, sizes: Static, *__: object) -> Shape:
-    return shape_from_value(sizes) or (None,) * 4
+    return Static(None, shape_from_value(sizes)).dims(4)
 
 
 def _spreads_alike(x: Array, filter: Array) -> bool:
@@ -250,9 +283,16 @@ def _convolution(
     infer: Callable[..., Shape],
     defined: Callable[..., bool],
     terms: Callable[..., int],
+    onednn: Callable[[Sliding], bool],
+    imported: Callable[..., Shape] | None = None,
     **fields: Any,
 ) -> None:
     """Registers functions that take the inputs and a `Sliding`. `terms` is the length of a sum."""
+
+    def checked(*arguments: Any) -> Array:
+        if onednn(arguments[-1]):
+            windows.require_onednn_type(arguments[-2].dtype)
+        return kernel(*arguments)
 
     def given_sliding(function: Callable[..., Any]) -> Callable[..., Any]:
         def plain(*xs: Any, strides: Ints, padding: str, data_format: str, dilations: Ints) -> Any:
@@ -284,8 +324,10 @@ def _convolution(
         infer=given_sliding(infer),
         noise=given_sliding(noise),
         defined=given_sliding(defined),
+        imported=given_sliding(imported or infer),
+        onednn=given_sliding(lambda *arguments: onednn(arguments[-1])),
         **{"T": FLOATS, **fields},
-    )(given_sliding(kernel))
+    )(given_sliding(checked))
 
 
 _convolution(
@@ -295,6 +337,7 @@ _convolution(
     _convolution_shape,
     _convolution_defined,
     lambda _, filter: prod(filter.shape[:-1]),
+    Sliding.is_channels_first,
     make=_make_conv2d,
     T=(*FLOATS, dtypes.int32),
     use_cudnn_on_gpu=True,
@@ -303,10 +346,12 @@ _convolution(
 _convolution(
     "Conv3D",
     "input: T, filter: T",
-    convolve,
+    _convolve_3d,
     _convolution_shape,
     _convolution_defined,
     lambda _, filter: prod(filter.shape[:-1]),
+    Sliding.is_channels_first_or_dilated,
+    imported=imported_3d_shape,
     make=lambda d: draw_convolution(d, d.operand(5, empty=False)),
     **ATTRS_3D,
 )
@@ -317,6 +362,7 @@ _convolution(
     _depthwise_shape,
     _convolution_defined,
     lambda _, filter: prod(filter.shape[:2]),
+    _depthwise_needs_onednn,
     make=make_depthwise,
     **ATTRS_2D,
 )
@@ -327,7 +373,9 @@ _convolution(
     _input_gradient_shape,
     _gradient_defined,
     lambda _, filter, __: prod(filter.shape[:2]) * filter.shape[3],
+    Sliding.is_channels_first_or_dilated,
     make=_make_input_gradient,
+    ranks={"input_sizes": 1},
     T=(*FLOATS, dtypes.int32),
     use_cudnn_on_gpu=True,
     **ATTRS_2D,
@@ -339,7 +387,9 @@ _convolution(
     _filter_gradient_shape,
     _filter_gradient_defined,
     lambda _, sizes, gradient: gradient.size // max(int(sizes[3]), 1),
+    Sliding.is_channels_first_or_dilated,
     make=_make_filter_gradient,
+    ranks={"filter_sizes": 1},
     use_cudnn_on_gpu=True,
     **ATTRS_2D,
 )

@@ -23,6 +23,7 @@ from grapple.ops.shapes import Static, same_shape
 from grapple.ops.signature import Attr, choice
 
 _ARGS = "args: num_args * T"
+_MATMUL_ACTIVATIONS = (*RECTIFIERS, "Tanh", "Sigmoid")
 
 
 def _contraction(
@@ -87,7 +88,16 @@ def _make_matmul(d: Draw) -> Sample:
     inner = a.shape[not flip_a]
     b = d.tensor((channels, inner) if flip_b else (inner, channels))
     plain = Sample(a, b, transpose_a=flip_a, transpose_b=flip_b)
-    return _with_epilogue(d, plain, channels, (*RECTIFIERS, "Tanh", "Sigmoid"))
+    return _with_epilogue(d, plain, channels, _MATMUL_ACTIVATIONS)
+
+
+def _epilogue_needs_onednn(args: list[Static], names: Names, own: Names) -> bool:
+    """`own` are the steps that TensorFlow's own kernel can fuse. Its bias must be a vector."""
+    return not set(names) <= set(own) or any(x.rank not in (1, None) for x in args)
+
+
+def _matmul_needs_onednn(a: Static, b: Static, args: list[Static], *, fused_ops: Names) -> bool:
+    return _epilogue_needs_onednn(args, fused_ops, ("BiasAdd", *_MATMUL_ACTIVATIONS))
 
 
 _contraction(
@@ -99,6 +109,7 @@ _contraction(
     transpose_b=False,
     T=(dtypes.float32, *dtypes.HALVES),
     make=_make_matmul,
+    onednn=_matmul_needs_onednn,
 )
 
 
@@ -126,6 +137,11 @@ def _adapt_conv2d(function: Function) -> Function:
     return call
 
 
+def _conv2d_needs_onednn(*inputs: Any, fused_ops: Names, data_format: str) -> bool:
+    own = ("BiasAdd", "FusedBatchNorm", *RECTIFIERS)
+    return windows.channels_first(data_format) or _epilogue_needs_onednn(inputs[2], fused_ops, own)
+
+
 def _make_conv2d(d: Draw) -> Sample:
     plain = convolution.draw_convolution(d, d.operand(4, empty=False))
     channels = plain.inputs[1].shape[3]
@@ -149,6 +165,7 @@ _contraction(
     filter_format=choice("HWIO", default="HWIO"),
     use_cudnn_on_gpu=True,
     make=_make_conv2d,
+    onednn=_conv2d_needs_onednn,
     **convolution.ATTRS_2D,
 )
 
@@ -186,6 +203,7 @@ _contraction(
     T=ONEDNN_FLOATS,
     padding=windows.PADDING,
     make=_make_depthwise,
+    onednn=lambda *inputs: True,
     **{key: convolution.ATTRS_2D[key] for key in ("strides", "data_format", "dilations")},
 )
 
@@ -211,6 +229,22 @@ def _adapt_conv3d(function: Function) -> Function:
     return call
 
 
+def _imported_conv3d(
+    x: Static,
+    filter: Static,
+    _: object,
+    *,
+    strides: Ints,
+    padding: str,
+    data_format: str,
+    dilations: Ints,
+) -> Shape:
+    """Import overlooks `padding_list`."""
+    return convolution.imported_3d_shape(
+        x, filter, Sliding(strides, padding, data_format, (), dilations)
+    )
+
+
 def _make_conv3d(d: Draw) -> Sample:
     plain = convolution.draw_convolution(d, d.operand(5, empty=False))
     if plain.attrs["padding"] == "VALID" and d.flip(0.3):
@@ -226,6 +260,8 @@ _contraction(
     T=ONEDNN_FLOATS,
     padding_list=windows.NO_INTS,
     make=_make_conv3d,
+    onednn=lambda *inputs: True,
+    imported=_imported_conv3d,
     **convolution.ATTRS_3D,
 )
 

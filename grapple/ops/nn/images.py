@@ -11,12 +11,12 @@ from grapple.model.tensors import Shape
 from grapple.ops.numerics import magnitude, require
 from grapple.ops.record import Trait, op
 from grapple.ops.sampling import Draw, Sample
-from grapple.ops.shapes import Static
+from grapple.ops.shapes import Static, shape_from_value
 
 
 def _resized_shape(images: Static, size: Static) -> Shape:
     batch, _, _, channels = images.dims(4)
-    height, width = size.ints() or (None, None)
+    height, width = Static(None, shape_from_value(size)).dims(2)
     return batch, height, width, channels
 
 
@@ -33,6 +33,7 @@ _RESIZE: dict[str, Any] = {
     "T": (*FLOATS, *SIGNED, dtypes.uint8, dtypes.uint16),
     "align_corners": False,
     "half_pixel_centers": False,
+    "ranks": {"size": 1},
     "infer": _resized_shape,
     "make": _make_resize,
 }

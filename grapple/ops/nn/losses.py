@@ -8,7 +8,7 @@ from grapple.model.tensors import Shape
 from grapple.ops.numerics import magnitude, require, sum_noise, widen
 from grapple.ops.record import op
 from grapple.ops.sampling import Draw, Sample, unary
-from grapple.ops.shapes import Static, broadcast_shapes, same_shape, scalar_shape, unify
+from grapple.ops.shapes import Static, at_least, broadcast_shapes, same_shape, scalar_shape, unify
 from grapple.ops.signature import types
 
 
@@ -47,6 +47,7 @@ def _softmax_defined(logits: Array, *, T: DType) -> bool:
     "Softmax",
     "logits: T -> softmax: T",
     T=FLOATS,
+    ranks={"logits": at_least(1)},
     infer=same_shape,
     make=_make_logits,
     noise=_softmax_noise,
@@ -66,6 +67,7 @@ def _log_softmax_noise(logits: Array) -> Array:
     "LogSoftmax",
     "logits: T -> logsoftmax: T",
     T=FLOATS,
+    ranks={"logits": at_least(1)},
     infer=same_shape,
     make=_make_logits,
     noise=_log_softmax_noise,
@@ -76,7 +78,7 @@ def log_softmax(logits: Array) -> Computed:
 
 
 def _cross_entropy_shapes(logits: Static, labels: Static) -> tuple[Shape, Shape]:
-    shape = broadcast_shapes(logits.shape, labels.shape) or (None, None)
+    shape = Static(None, broadcast_shapes(logits.shape, labels.shape)).dims(2)
     return shape[:1], shape
 
 

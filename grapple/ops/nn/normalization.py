@@ -58,6 +58,7 @@ def _make_lrn(d: Draw) -> Sample:
     alpha=1.0,
     beta=0.5,
     T=types((dtypes.float32, dtypes.float16), dtypes.float32),
+    ranks={"input": 4},
     infer=same_shape,
     make=_make_lrn,
     noise=_lrn_noise,
@@ -65,6 +66,7 @@ def _make_lrn(d: Draw) -> Sample:
 )
 def lrn(x: Array, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Computed:
     require(x.ndim == 4, "the input must have rank 4")
+    require(depth_radius >= 0, "depth_radius can't be negative")
     wide = widen(x)
     base = bias + alpha * _neighbourhood_squares(wide, depth_radius)
     return (wide * base**-beta).astype(x.dtype, copy=False)
@@ -87,6 +89,7 @@ def _make_layer_norm(d: Draw) -> Sample:
     "x: T, scale: T, offset: T -> y: T",
     T=(dtypes.float32, dtypes.bfloat16),
     epsilon=0.001,
+    onednn=lambda *inputs: True,
     infer=same_shape,
     make=_make_layer_norm,
     noise=_layer_norm_noise,

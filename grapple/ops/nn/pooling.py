@@ -14,8 +14,8 @@ from grapple.ops.nn.windows import Ints, Sliding, Window, channels_last, to_form
 from grapple.ops.numerics import magnitude, require, sum_noise, widen
 from grapple.ops.record import Trait, op
 from grapple.ops.sampling import Draw, Sample
-from grapple.ops.shapes import Static, same_shape, shape_from_value
-from grapple.ops.signature import Attr, types
+from grapple.ops.shapes import Static, same_shape, shape_from_value, unify
+from grapple.ops.signature import Attr, choice, types
 
 _ATTRS_2D: dict[str, Any] = {
     "ksize": Attr("list(int)", minimum=4),
@@ -31,6 +31,8 @@ _ATTRS_3D: dict[str, Any] = {
     "data_format": windows.FORMAT_3D,
     "T": (dtypes.float32, dtypes.bfloat16),
 }
+# A CPU runs the last one only on a quantized type.
+_MAX_FORMAT = choice("NHWC", "NCHW", "NCHW_VECT_C", default="NHWC")
 _MAX_TYPES = types(
     [dtype for dtype in REALS if dtype not in (dtypes.uint32, dtypes.uint64)], dtypes.float32
 )
@@ -138,10 +140,12 @@ def _average_gradient_noise(sizes: Array, gradient: Array, ksize: Ints, sliding:
 
 
 def _pool_shape(x: Static, ksize: Ints, sliding: Sliding) -> Shape:
+    if sliding.data_format == "NCHW_VECT_C":
+        return None
     dims = windows.dims_channels_last(x.dims(len(sliding.data_format)), sliding.data_format)
-    if _across_channels(ksize, sliding):
-        return (*dims[:3], dims[3] and dims[3] // ksize[3])
-    output = sliding.output(dims[1:-1], sliding.spatial(ksize, 1, "ksize"))
+    if not sliding.is_spatial(ksize):
+        return None
+    output = sliding.static_output(dims[1:-1], sliding.spatial(ksize, 1, "ksize"))
     return windows.dims_to_format((dims[0], *output, dims[-1]), sliding.data_format)
 
 
@@ -199,9 +203,17 @@ def _pooling(name: str, arguments: str, kernel: Callable[..., Array], **fields: 
 
         return explicit if "explicit_paddings" in fields else plain
 
-    for key in fields.keys() & {"infer", "noise", "defined"}:
+    def checked(*arguments: Any) -> Array:
+        *_, last, _, sliding = arguments
+        if sliding.is_channels_first():
+            require(sliding.padding != "EXPLICIT", "a CPU has explicit padding only for NHWC")
+            windows.require_onednn_type(last.dtype)
+        return kernel(*arguments)
+
+    fields["onednn"] = lambda *arguments: arguments[-1].is_channels_first()
+    for key in fields.keys() & {"infer", "noise", "defined", "onednn"}:
         fields[key] = given_sliding(fields[key])
-    op(name, f"{arguments} -> output: T", **fields)(given_sliding(kernel))
+    op(name, f"{arguments} -> output: T", **fields)(given_sliding(checked))
 
 
 _MAX: dict[str, Any] = {"traits": Trait.EXACT, "infer": _pool_shape, "defined": _max_defined}
@@ -212,7 +224,13 @@ _AVERAGE: dict[str, Any] = {
 }
 
 _pooling(
-    "MaxPool", "input: T", _max_pool, make=_make_pool(4, True), T=_MAX_TYPES, **_MAX, **_EXPLICIT_2D
+    "MaxPool",
+    "input: T",
+    _max_pool,
+    make=_make_pool(4, True),
+    T=_MAX_TYPES,
+    **_MAX,
+    **_EXPLICIT_2D | {"data_format": _MAX_FORMAT},
 )
 _pooling("MaxPool3D", "input: T", _max_pool, make=_make_pool(5), **_MAX, **_ATTRS_3D)
 _pooling(
@@ -231,6 +249,7 @@ _pooling(
     "orig_input: T, orig_output: T, grad: T",
     _max_gradient,
     traits=Trait.DISCONTINUOUS,
+    ranks={"orig_input": 4},
     infer=same_shape,
     make=_make_max_gradient,
     noise=_max_gradient_noise,
@@ -242,7 +261,8 @@ _pooling(
     "AvgPoolGrad",
     "orig_input_shape: int32, grad: T",
     _average_gradient,
-    infer=shape_from_value,
+    ranks={"orig_input_shape": 1},
+    infer=lambda sizes, *_: Static(None, shape_from_value(sizes)).dims(4),
     make=_make_average_gradient,
     noise=_average_gradient_noise,
     T=FLOATS,
@@ -253,9 +273,10 @@ _pooling(
 def _max_pool_v2_shape(
     x: Static, ksize: Static, strides: Static, *, padding: str, data_format: str
 ) -> Shape:
+    unify([ksize.shape, strides.shape, (4,)])
     sizes, steps = ksize.ints(), strides.ints()
     if sizes is None or steps is None:
-        return (x.dim(0), None, None, None)
+        return None if data_format == "NCHW_VECT_C" else (x.dims(4)[0], None, None, None)
     return _pool_shape(x, tuple(sizes), Sliding(tuple(steps), padding, data_format))
 
 
@@ -270,13 +291,15 @@ def _make_max_pool_v2(d: Draw) -> Sample:
     "input: T, ksize: int32, strides: int32 -> output: T",
     T=_MAX_TYPES,
     padding=windows.PADDING,
-    data_format=windows.FORMAT_2D,
+    data_format=_MAX_FORMAT,
+    needs_values=("ksize", "strides"),
     traits=Trait.EXACT,
     infer=_max_pool_v2_shape,
     make=_make_max_pool_v2,
     defined=_max_defined,
 )
 def max_pool_v2(x: Array, ksize: Array, strides: Array, *, padding: str, data_format: str) -> Array:
+    require(data_format == "NHWC", "a CPU runs only data_format NHWC")
     require(ksize.shape == strides.shape == (4,), "ksize and strides must each hold 4 numbers")
     sliding = Sliding(tuple(strides.tolist()), padding, data_format)
     return _max_pool(x, tuple(ksize.tolist()), sliding)

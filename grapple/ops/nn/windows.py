@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from grapple import limits
+from grapple.model import dtypes
 from grapple.model.dtypes import Array, DType
 from grapple.model.tensors import Dims
 from grapple.ops.numerics import largest, require, widen
@@ -22,12 +23,21 @@ Ints = tuple[int, ...]
 PADDING = choice("SAME", "VALID")
 ANY_PADDING = choice("SAME", "VALID", "EXPLICIT")
 NO_INTS = Attr("list(int)", ())
+# oneDNN has the 16-bit ones only on some CPUs.
+ONEDNN_TYPES = (dtypes.float32, *dtypes.HALVES)
 FORMAT_2D = choice("NHWC", "NCHW", default="NHWC")
 FORMAT_3D = choice("NDHWC", "NCDHW", default="NDHWC")
 
 
 def channels_first(data_format: str) -> bool:
     return data_format[1] == "C"
+
+
+def require_onednn_type(dtype: DType) -> None:
+    if dtype not in ONEDNN_TYPES:
+        raise ValueError(
+            f"only oneDNN has this layout, stride or dilation, and not for {dtypes.name(dtype)}"
+        )
 
 
 def channels_last(x: Array, data_format: str) -> Array:
@@ -92,6 +102,26 @@ class Sliding(NamedTuple):
                 require(room > -stride, "the window is larger than the padded input")
                 counts.append(max(room, 0) // stride)
         return tuple(counts)
+
+    def is_spatial(self, ksize: Ints | None = None) -> bool:
+        """Whether the batch and the channels are left alone. Import doesn't check that."""
+        given = [v for v in (self.strides, self.dilations, ksize) if v is not None]
+        ordered = [dims_channels_last(values, self.data_format) for values in given]
+        return all(values[0] == values[-1] == 1 for values in ordered)
+
+    def static_output(self, extents: Dims, sizes: Dims) -> Dims:
+        """As `output`. Import refuses any window that is too large, which a kernel may take."""
+        for extent, size, (_, dilation, pads) in zip(extents, sizes, self.axes()):
+            if self.padding != "SAME" and extent is not None and size is not None:
+                fits = _span(size, dilation) <= extent + sum(pads)
+                require(fits, "the window is larger than the padded input")
+        return self.output(extents, sizes)
+
+    def is_channels_first(self) -> bool:
+        return channels_first(self.data_format)
+
+    def is_channels_first_or_dilated(self) -> bool:
+        return self.is_channels_first() or any(gap != 1 for gap in self.dilations or ())
 
 
 def _span(size: int, dilation: int) -> int:

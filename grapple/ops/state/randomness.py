@@ -135,6 +135,7 @@ def _float_op(name: str, traits: Trait, ulps: float = 1) -> Callable[[Any], Any]
         dtype=FLOATS,
         T=INDICES,
         traits=traits,
+        ranks={"shape": 1},
         infer=shape_from_value,
         make=_make_floats,
         ulps=ulps,
@@ -188,6 +189,7 @@ def _make_integers(d: Draw) -> Sample:
     Tout=INDICES,
     T=INDICES,
     traits=Trait.RANDOM | Trait.EXACT,
+    ranks={"shape": 1, "minval": 0, "maxval": 0},
     infer=shape_from_value,
     make=_make_integers,
 )

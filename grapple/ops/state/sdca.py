@@ -115,6 +115,7 @@ _RECORD: dict[str, Any] = {
     "num_inner_iterations": _POSITIVE,  # TensorFlow makes one pass, whatever this says.
     "traits": Trait.STATEFUL,  # The order of the examples changes from run to run.
     "infer": _shapes,
+    "imported": lambda *inputs: ((None, 4), [None] * len(inputs[-3]), [None] * len(inputs[-2])),
 }
 
 

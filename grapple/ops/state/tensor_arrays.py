@@ -158,9 +158,26 @@ def close(handle: object) -> None:
     handle.closed = True
 
 
-def _register(version: str, kind: str) -> None:
+_RANKS = {
+    "": {"size": 0},
+    "Read": {"index": 0},
+    "Write": {"index": 0},
+    "Gather": {"indices": 1},
+    "Scatter": {"indices": 1},
+    "Split": {"lengths": 1},
+}
+
+
+def _register(version: str, kind: str, retired: int | None = None, **others: int | None) -> None:
+    """`others` are the ops that were retired at another version than the rest."""
+
     def add(name: str, arguments: str, kernel: Callable[..., Any], **more: Any) -> None:
         traits = Trait.STATEFUL | Trait.EXACT
+        more["retired"] = others.get(name, retired)
+        if kind != "resource" and "infer" in more:
+            more["imported"] = lambda *inputs: None  # It knows next to nothing of the old ones.
+        if version:
+            more["ranks"] = _RANKS.get(name)
         op(f"TensorArray{name}{version}", arguments, traits=traits, **more)(kernel)
 
     handle, flow = f"handle: {kind}", "flow_in: float32"
@@ -203,6 +220,6 @@ def _register(version: str, kind: str) -> None:
     add("Close", f"{handle} ->", close)
 
 
-_register("", "ref string")
-_register("V2", "string")
+_register("", "ref string", retired=16, Scatter=19)
+_register("V2", "string", retired=26, Concat=None)
 _register("V3", "resource")

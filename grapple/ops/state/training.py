@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from grapple.model.dtypes import INEXACT, Array, float32
+from grapple.model.dtypes import INEXACT, Array, float32, resource
+from grapple.model.tensors import Shape
 from grapple.ops.context import Variable
 from grapple.ops.record import Trait, op
+from grapple.ops.shapes import Static, common_shape
 from grapple.ops.state.variables import as_variable, check_shape
 
 _BLOCK_BYTES = 2**20  # A block stays in the cache, and is too short for BLAS to start threads.
@@ -45,13 +47,29 @@ def _blocks(grad: Array, *handles: Any) -> Iterable[Sequence[Array]]:
 def _optimizer(name: str, slots: str, inputs: str, **attrs: bool) -> Callable[[Any], Any]:
     """Registers both ops of a rule, which returns its first variable as the old op's output."""
 
+    scalars = {value: 0 for value in inputs.split() if value not in ("grad", "delta")}
+    names = f"{slots} {inputs}".split()
+
+    def imported(*given: Static) -> Shape:
+        """Of an op on resource variables, import doesn't compare the input called `grad`."""
+        ignored = {*scalars, "grad"} if given[0].dtype == resource else scalars
+        return common_shape(*[x for x, name in zip(given, names) if name not in ignored])
+
     def register(rule: Callable[..., Variable]) -> Callable[..., Variable]:
         values = ", ".join(f"{value}: T" for value in inputs.split())
         for prefix, kind, output in ("", "ref T", "out: ref T"), ("Resource", "resource", ""):
             variables = ", ".join(f"{slot}: {kind}" for slot in slots.split())
             flags: dict[str, Any] = {"use_locking": False, **attrs}
             arguments = f"{variables}, {values} -> {output}"
-            op(f"{prefix}Apply{name}", arguments, T=INEXACT, traits=Trait.WRITES, **flags)(rule)
+            op(
+                f"{prefix}Apply{name}",
+                arguments,
+                T=INEXACT,
+                traits=Trait.WRITES,
+                ranks=scalars,
+                imported=imported,
+                **flags,
+            )(rule)
         return rule
 
     return register

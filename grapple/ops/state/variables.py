@@ -14,7 +14,7 @@ from grapple.ops.array.index_inputs import check_range
 from grapple.ops.context import Context, Variable, resource_key
 from grapple.ops.numerics import require
 from grapple.ops.record import Trait, op
-from grapple.ops.shapes import Static, is_known, same_shape, scalar_shape
+from grapple.ops.shapes import Static, common_shape, is_known, same_shape, scalar_shape, unify
 from grapple.ops.signature import ANY, INDEX, Attr
 
 _NAMING: dict[str, Any] = {"dtype": ANY, "shape": ShapeAttr, "container": "", "shared_name": ""}
@@ -51,8 +51,18 @@ def check_shape(variable: Variable, shape: tuple[int, ...], given: Array) -> Non
         )
 
 
-@op("Variable", "-> ref: ref dtype", traits=Trait.STATEFUL, **_NAMING)
-@op("VariableV2", "-> ref: ref dtype", traits=Trait.STATEFUL, **_NAMING)
+def _declared_shape(*, shape: ShapeAttr) -> Shape:
+    return shape.dims
+
+
+def _legacy_shape(*, shape: ShapeAttr) -> Shape:
+    """The oldest graphs spell an unknown rank as a scalar."""
+    return shape.dims or None
+
+
+# Import trusts the declared shape. It is no `infer`, since an Assign may change the shape.
+@op("Variable", "-> ref: ref dtype", traits=Trait.STATEFUL, imported=_legacy_shape, **_NAMING)
+@op("VariableV2", "-> ref: ref dtype", traits=Trait.STATEFUL, imported=_declared_shape, **_NAMING)
 def ref_variable(
     *, shape: ShapeAttr, dtype: DType, container: str, shared_name: str, ctx: Context
 ) -> Variable:
@@ -60,10 +70,6 @@ def ref_variable(
     variable = as_variable(ctx.shared(key, lambda: _RefVariable(key, shape.dims, dtype)), dtype)
     variable.holds = dtype  # This runs once in a Session, and so can't check later values.
     return variable
-
-
-def _declared_shape(*, shape: ShapeAttr) -> Shape:
-    return shape.dims
 
 
 @op(
@@ -148,12 +154,17 @@ def gather(handle: object, indices: Array, *, batch_dims: int, dtype: DType) -> 
     return gather_v2(params, indices, np.array(batch_dims), batch_dims=batch_dims)
 
 
+def _assigned_shape(variable: Static, value: Static, *, validate_shape: bool) -> Shape:
+    return common_shape(variable, value) if validate_shape else value.shape
+
+
 @op(
     "Assign",
     "ref: ref T, value: T -> output_ref: ref T",
     T=ANY,
     validate_shape=True,
     use_locking=True,
+    imported=_assigned_shape,
     traits=Trait.WRITES | Trait.EXACT,
 )
 @op(
@@ -161,6 +172,7 @@ def gather(handle: object, indices: Array, *, batch_dims: int, dtype: DType) -> 
     "resource: resource, value: dtype ->",
     dtype=ANY,
     validate_shape=False,
+    imported=common_shape,
     traits=Trait.WRITES | Trait.EXACT,
 )
 def assign(handle: object, value: Array, *, validate_shape: bool) -> Variable:
@@ -182,9 +194,13 @@ def _register_update(name: str, combine: np.ufunc) -> None:
         return variable
 
     by_ref = "ref: ref T, value: T -> output_ref: ref T"
-    op(name, by_ref, T=NUMBERS, use_locking=False, traits=Trait.WRITES)(update)
+    op(name, by_ref, T=NUMBERS, use_locking=False, traits=Trait.WRITES, imported=common_shape)(
+        update
+    )
     by_handle = "resource: resource, value: dtype ->"
-    op(f"{name}VariableOp", by_handle, dtype=NUMBERS, traits=Trait.WRITES)(update)
+    op(f"{name}VariableOp", by_handle, dtype=NUMBERS, traits=Trait.WRITES, imported=common_shape)(
+        update
+    )
 
 
 _register_update("AssignAdd", np.add)
@@ -218,6 +234,12 @@ def _extreme(pick: np.ufunc, neutral: float) -> _Scatter:
     return scatter
 
 
+def _scattered_shape(variable: Static, indices: Static, updates: Static) -> Shape:
+    if variable.shape and indices.shape is not None and updates.shape:
+        unify([indices.shape + variable.shape[1:], updates.shape])
+    return variable.shape
+
+
 def _register_scatter(name: str, apply: _Scatter, allowed: Any, traits: Trait = Trait.NONE) -> None:
     def scatter(handle: object, indices: Array, updates: Array) -> Variable:
         variable = as_variable(handle, updates.dtype)
@@ -246,6 +268,7 @@ def _register_scatter(name: str, apply: _Scatter, allowed: Any, traits: Trait = 
         Tindices=INDICES,
         use_locking=apply is _replace,
         traits=Trait.WRITES | traits,
+        imported=_scattered_shape,
     )(scatter)
     op(
         f"ResourceScatter{name}",
@@ -253,6 +276,7 @@ def _register_scatter(name: str, apply: _Scatter, allowed: Any, traits: Trait = 
         dtype=allowed,
         Tindices=INDICES,
         traits=Trait.WRITES | traits,
+        imported=_scattered_shape,
     )(scatter_resource)
 
 

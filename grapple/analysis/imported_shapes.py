@@ -1,0 +1,117 @@
+"""The shapes that TensorFlow's import works out, and the nodes that it refuses over them.
+
+Unlike `inference`, this isn't what holds in every run. Import trusts a Const that is fed later,
+and a variable's declared shape. And it must never know more than TensorFlow, or it would refuse a
+node that TensorFlow takes and that no run needs.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from grapple.analysis.inference import UNKNOWN, input_statics
+from grapple.errors import GrappleError, InvalidGraphError
+from grapple.model import dtypes
+from grapple.model.attrs import ShapeAttr, format_attr
+from grapple.model.nodes import Node, Nodes, Ref
+from grapple.model.order import topological
+from grapple.model.tensors import Shape, compatible, format_shape
+from grapple.ops.record import REGISTRY, Op
+from grapple.ops.shapes import MAX_IMPORTED_RANK, Static, is_known, same_shape, unify
+
+
+def imported_statics(nodes: Nodes) -> dict[Ref, Static]:
+    """What import knows of each tensor, for nodes whose attrs, dtypes and wiring are valid."""
+    known: dict[Any, Static] = {}
+
+    def lookup(ref: Ref) -> Static:
+        return known.get(ref, UNKNOWN)
+
+    for node in topological(nodes):
+        if node.ports is None:
+            continue
+        value = node.attrs["value"] if node.op == "Const" else None
+        if type(value) is np.ndarray:
+            outputs = [Static(value.dtype, value.shape, value)]
+        else:
+            outputs = _outputs(node, *node.ports, input_statics(node, nodes, lookup))
+        if "_output_shapes" in node.attrs:
+            outputs = _with_stated_shapes(node, outputs)
+        for port, static in enumerate(outputs):
+            known[node.name, port] = static
+    return known
+
+
+def _outputs(
+    node: Node, takes: list[dtypes.DType], gives: list[dtypes.DType], inputs: list[Static]
+) -> list[Static]:
+    record = REGISTRY[node.op]
+    if not record.touches_state:
+        # A handle's shape stands for that of its variable, which only a variable's ops look at.
+        # Nothing is known here of handles, or of the other opaque types, which have `names`.
+        for dtype in takes + gives:
+            if dtype.names:
+                return list(map(Static, gives))
+    try:
+        shapes = _shapes(record, node, inputs)
+    except (ValueError, IndexError, ArithmeticError) as error:
+        given = ", ".join(format_shape(x.shape) for x in inputs)
+        raise InvalidGraphError(f"{node}: it can't take inputs of shape {given}: {error}") from None
+    except GrappleError:
+        shapes = None  # One of our own limits, which is for a run to report.
+    return list(map(Static, gives) if shapes is None else map(Static, gives, shapes))
+
+
+def _shapes(record: Op, node: Node, inputs: list[Static]) -> list[Shape] | None:
+    blind = False
+    if record.ranks or record.needs_values:
+        arguments = record.signature.group(inputs, node.attrs)
+        for position, allowed in record.ranks.items():
+            given = arguments[position]
+            for x in given if type(given) is list else (given,):
+                if x.shape is not None and len(x.shape) not in allowed:
+                    name = record.signature.inputs[position].name
+                    raise ValueError(f"{name} must have {_ranks_text(allowed)}")
+        for position in record.needs_values:
+            blind |= arguments[position].value is None
+    if record.imported is None:
+        return None
+    if record.imported is same_shape:
+        return [inputs[0].shape]
+    shapes: list[Shape] = list(record.call(record.imported, inputs, node.attrs))
+    for port, shape in enumerate(shapes):
+        # Beside an unknown size, TensorFlow often doesn't see that a result is empty.
+        if shape and 0 in shape and not all(is_known(x.shape) for x in inputs):
+            shapes[port] = tuple([dim or None for dim in shape])
+    return None if blind else shapes
+
+
+def _ranks_text(allowed: range) -> str:
+    if len(allowed) == 1:
+        return f"rank {allowed[0]}"
+    if allowed[-1] == MAX_IMPORTED_RANK:
+        return f"a rank of at least {allowed[0]}"
+    return f"a rank from {allowed[0]} to {allowed[-1]}"
+
+
+def _with_stated_shapes(node: Node, outputs: list[Static]) -> list[Static]:
+    """Import holds a node to its `_output_shapes`, unless that is no list of shapes."""
+    stated = node.attrs["_output_shapes"]
+    if not isinstance(stated, tuple) or not all(isinstance(s, ShapeAttr) for s in stated):
+        return outputs
+    if len(stated) < len(outputs):
+        raise InvalidGraphError(
+            f"{node}: it has {len(outputs)} outputs, but '_output_shapes' lists {len(stated)}"
+        )
+    merged = []
+    for port, (x, shape) in enumerate(zip(outputs, stated)):
+        if x.dtype == dtypes.resource:
+            merged.append(x)
+        elif compatible(x.shape, shape.dims):
+            merged.append(Static(x.dtype, unify([x.shape, shape.dims]), x.value))
+        else:
+            raise InvalidGraphError(
+                f"{node}: output {port} has shape {format_shape(x.shape)}, "
+                f"but '_output_shapes' says {format_attr(shape)}"
+            )
+    return merged
