@@ -47,7 +47,7 @@ def _essential(graph: Rewriter, node: Node) -> list[str]:
 def _is_mere_relay(graph: Rewriter, source: Node) -> bool:
     if source.name in graph.preserved or not graph.is_pure(source) or source.op == "EnsureShape":
         return False
-    if any("Switch" in graph[ref.node].op for ref in source.inputs):
+    if any(graph[ref.node].op in SWITCHES for ref in source.inputs):
         return False  # It tells which way a Switch went.
     before, after = len(source.predecessors()), graph.fan_out(source.name)
     if before * after > before + after:
@@ -63,7 +63,7 @@ def _not_implied(graph: Rewriter, node: Node, controls: list[str]) -> list[str]:
         if other is node:
             return [*direct, *(further for control in controls for further in awaited(control))]
         # A fed Placeholder doesn't run, and so doesn't wait.
-        waits = _waits_for_all(other) and not other.op.startswith("Placeholder")
+        waits = _waits_for_all(other) and not ops.has(other.op, Trait.INPUT)
         return awaited_by(other, graph.fed)[:_SEARCH_BUDGET] if waits else []
 
     edges = nx.generic_bfs_edges(graph.digraph, node.name, lambda name: iter(awaited(name)))

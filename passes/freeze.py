@@ -174,9 +174,8 @@ def _undetermined(graph: Rewriter, setup: dict[str, None], at_setup: dict[str, _
         record = ops.find(node.op)
         if (
             record is None
-            or record.has(Trait.RANDOM | Trait.CALLS)
+            or record.has(Trait.RANDOM | Trait.CALLS | Trait.QUEUE | Trait.USES_QUEUE)
             or node.op in PLACEHOLDERS
-            or "Queue" in node.op
             or (record.has(Trait.WRITES) and graph.loop_depth(name))  # It can't be run by itself.
         ):
             roots.append(name)

@@ -118,7 +118,7 @@ class _Sizes:
 def _can_move(node: Node) -> bool:
     """Whether a copy of a node does outside its function what the node does inside."""
     record = ops.find(node.op)
-    if record is None or node.op in PLACEHOLDERS or node.op.startswith("Queue"):
+    if record is None or node.op in PLACEHOLDERS or record.has(Trait.USES_QUEUE):
         return False
     # All calls share the state of a random op, a variable or a queue, and copies wouldn't.
     owns_state = record.has(Trait.STATEFUL) and not node.inputs and not record.has(Trait.CALLS)
@@ -150,7 +150,7 @@ class _Expansion:
         self._arguments = dict(zip(body.arguments, call.arguments))
         self._read_references(dict(zip(body.arguments, takes)))
 
-        printing = [name for name, node in body.nodes.items() if node.op in ("Print", "PrintV2")]
+        printing = [name for name, node in body.nodes.items() if ops.has(node.op, Trait.PRINTS)]
         effects = [*body.effects, *printing]
         roots = [*(ref.node for ref in body.results), *effects]
         order = postorder(roots, lambda name: body.nodes[name].predecessors())

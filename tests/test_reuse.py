@@ -3,33 +3,24 @@
 import gc
 import pickle
 from contextlib import contextmanager
-from itertools import islice
 
 import numpy as np
 import pytest
 
 import grapple
 from grapple import GrappleError
-from grapple.analysis.validation import CheckedGraph, validate
+from grapple.analysis.validation import validate
 from grapple.expr import const, function, item, op, placeholder
-from grapple.model.nodes import Node, decode_nodes, encode_nodes
+from grapple.model.nodes import Node
 from grapple.rules import RuleSet, rule, variables
 from grapple.testing import assert_op_counts, assert_preserves
-from grapple.yielders import RandomGraphYielder, TrivialTestGraphInputYielder
+from grapple.yielders import TrivialTestGraphInputYielder
 
 x = placeholder("x", [2, 3])
 
 
 def attr(expression, key):
     return item(expression.named("n")).graph.node[-1].attr[key]
-
-
-@pytest.mark.parametrize("stages", [2, 600])
-def test_editing_a_decoded_node_changes_no_other(stages):
-    graph = next(iter(TrivialTestGraphInputYielder(stages, 1))).graph
-    nodes = CheckedGraph(graph).nodes
-    nodes["Square"].attrs["T"] = np.dtype("int32")
-    assert nodes["Square_1"].attrs["T"] == CheckedGraph(graph).nodes["Square"].attrs["T"] == "f4"
 
 
 def test_a_bad_name_is_refused_on_a_familiar_node():
@@ -84,19 +75,6 @@ def test_functions_of_one_name_in_two_items_keep_their_bodies():
         return item(op.PartitionedCall([const(3.0)], f=function("f", [a], [body(a)])))
 
     assert [grapple.evaluate(called(body))[0] for body in (op.Neg, op.Square)] == [-3, 9]
-
-
-def test_the_generators_joined_bytes_are_the_plain_encoding():
-    for one in islice(RandomGraphYielder(5), 150):
-        graph = one.graph
-        plain = [
-            Node(n.name, n.op, n.inputs, n.attrs, n.controls, n.device)
-            for n in decode_nodes(graph).values()
-        ]
-        wires = (
-            g.SerializeToString(deterministic=True) for g in (graph, encode_nodes(plain, graph))
-        )
-        assert len(set(wires)) == 1
 
 
 def nodes():

@@ -5,7 +5,7 @@ edges and reference variables for the local rewrites. The passes that get those 
 """
 
 from collections.abc import Callable, Container, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, wraps
 from typing import Any
 
@@ -95,8 +95,7 @@ class Editor:
         waits = list(node.controls)
 
         def add(new: Node) -> None:
-            new.controls, new.device = (*new.controls, *waits), node.device
-            self.add(new)
+            self.add(replace(new, controls=(*new.controls, *waits), device=node.device))
 
         emitter = Emitter(lambda expr: f"{node.name}/new_{len(self.protos)}", add)
         # A control edge can't name a port, so each goes through an Identity.

@@ -1,7 +1,7 @@
 """The graph's library of functions, with each body as ordinary nodes."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from grapple import ops
@@ -9,9 +9,9 @@ from grapple.errors import GrappleError, InvalidGraphError, UnsupportedError
 from grapple.model import dtypes
 from grapple.model.attrs import Attrs, Function, ShapeAttr, attrs_key, decode_attrs
 from grapple.model.dtypes import DType
-from grapple.model.nodes import Node, Nodes, Ref, encode_node
+from grapple.model.nodes import Node, Nodes, Ref, amend, encode_node
 from grapple.model.order import reachable
-from grapple.ops import Trait
+from grapple.ops import Trait, forms
 from grapple.protos import AttrValue, FunctionDef, FunctionDefLibrary, OpDef
 
 
@@ -34,18 +34,9 @@ def functions_of(node: Node) -> Iterator[Function]:
 
 
 def complete(node: Node) -> Node:
-    """Fills in the default attrs that the file left out or unset. An unset list is empty."""
-    record = ops.find(node.op)
-    if record is not None:
-        defaults = record.signature.defaults
-        if defaults and not defaults.keys() <= node.attrs.keys():
-            node.attrs = defaults | node.attrs
-        for key, value in node.attrs.items():
-            if type(value) is AttrValue and not value.ByteSize() and key in record.signature.attrs:
-                attr = record.signature.attrs[key]
-                blank = () if attr.kind.startswith("list(") else value
-                node.attrs = node.attrs | {key: defaults.get(key, blank)}
-    return node
+    """With the default attrs that were left out."""
+    attrs = forms.complete(node.attrs)
+    return node if attrs is node.attrs else replace(node, attrs=attrs)
 
 
 class Library:
@@ -68,11 +59,19 @@ class Library:
             [_dtype(argument, function.attrs) for argument in signature.output_arg],
         )
 
+    def record(self, node: Node) -> ops.Op:
+        record = ops.find(node.op)
+        if record is not None and not forms.is_up_to_the_cpu(node.attrs, record):
+            return record
+        if self.borrow is None:
+            raise unknown_op(node)
+        return self.borrow(node)
+
     def as_call(self, node: Node) -> Node:
         """A node whose op is the name of a function, as the call that it stands for."""
         if node.op not in self.definitions or ops.find(node.op):
             return node
-        function = Function(node.op, node.attrs)
+        function = Function(node.op, dict(node.attrs))
         takes, gives = self.types(function)
         attrs = {"f": function, "Tin": tuple(takes), "Tout": tuple(gives)}
         call = Node(
@@ -120,10 +119,10 @@ class Library:
             attrs = {k: _substitute(v, given) for k, v in decode_attrs(proto.attr).items()}
             nodes[proto.name] = complete(Node(proto.name, proto.op, (), attrs, (), proto.device))
         for proto in definition.node_def:
-            node = nodes[proto.name]
-            node.controls = tuple([name[1:] for name in proto.input if name[:1] == "^"])
+            controls = tuple([name[1:] for name in proto.input if name[:1] == "^"])
             data = [name for name in proto.input if name[:1] != "^"]
-            node.inputs = tuple([ref for name in data for ref in self._tensors(name, nodes)])
+            inputs = tuple([ref for name in data for ref in self._tensors(name, nodes)])
+            amend(nodes[proto.name], inputs=inputs, controls=controls)
         results = []
         for argument in signature.output_arg:
             results += self._tensors(definition.ret.get(argument.name, ""), nodes)
@@ -162,9 +161,7 @@ class Library:
             return [(a.name, a.length(node.attrs)) for a in record.signature.outputs]
         if node.op in self.definitions:
             return [(a.name, 1) for a in self.definitions[node.op].signature.output_arg]
-        if self.borrow is None:
-            raise unknown_op(node)
-        signature = self.borrow(node).signature
+        signature = self.record(node).signature
         return [(a.name, a.length(signature.defaults | node.attrs)) for a in signature.outputs]
 
 

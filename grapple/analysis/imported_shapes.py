@@ -28,13 +28,13 @@ def imported_statics(nodes: Nodes) -> dict[Ref, Static]:
         return known.get(ref, UNKNOWN)
 
     for node in topological(nodes):
-        if node.ports is None:
+        if node.attrs.ports is None:
             continue
         value = node.attrs["value"] if node.op == "Const" else None
         if type(value) is np.ndarray:
             outputs = [Static(value.dtype, value.shape, value)]
         else:
-            outputs = _outputs(node, *node.ports, input_statics(node, nodes, lookup))
+            outputs = _outputs(node, *node.attrs.ports, input_statics(node, nodes, lookup))
         if "_output_shapes" in node.attrs:
             outputs = _with_stated_shapes(node, outputs)
         for port, static in enumerate(outputs):

@@ -7,11 +7,11 @@ import numpy as np
 from grapple import ops
 from grapple.errors import GrappleError
 from grapple.model.nodes import Node, Ref
-from grapple.model.order import MERGES, NEXT_ITERATIONS, PLACEHOLDERS, topological
+from grapple.model.order import MERGES, NEXT_ITERATIONS, topological
+from grapple.ops import Trait
 from grapple.ops.shapes import Static, generalize
 
 UNKNOWN = Static(None)
-_DECLARED = PLACEHOLDERS | {"PlaceholderWithDefault"}
 
 
 def infer_node(node: Node, inputs: list[Static], fed: Container[Ref]) -> list[Static]:
@@ -19,7 +19,7 @@ def infer_node(node: Node, inputs: list[Static], fed: Container[Ref]) -> list[St
     record = ops.find(node.op)
     if record is None:
         return []
-    types = node.ports[1] if node.ports else record.signature.output_dtypes(node.attrs)
+    types = node.attrs.ports[1] if node.attrs.ports else record.signature.output_dtypes(node.attrs)
     if node.op == "Const" and isinstance(value := node.attrs["value"], np.ndarray):
         outputs = [Static(value.dtype, value.shape, value)]
     else:
@@ -37,7 +37,7 @@ def infer_node(node: Node, inputs: list[Static], fed: Container[Ref]) -> list[St
         return [Static(outputs[0].dtype, generalize(outputs[0].shape, inputs[0].shape))]
     for port in range(len(outputs)):
         # Any other tensor can be fed a value of any shape.
-        if (node.name, port) in fed and node.op not in _DECLARED:
+        if (node.name, port) in fed and not record.has(Trait.INPUT):
             outputs[port] = Static(outputs[port].dtype)
     return outputs
 

@@ -11,7 +11,7 @@ from grapple.model.attrs import Attrs, Function
 from grapple.model.dtypes import Array, DType
 from grapple.model.nodes import Node, Ref
 from grapple.model.order import postorder
-from grapple.ops.forms import flatten, form_of
+from grapple.ops.forms import checked_ports, flatten, form_of
 
 
 def _operator(name: str, swapped: bool = False) -> Callable[..., "Expr"]:
@@ -179,11 +179,13 @@ class Emitter:
         if expr.op == "VarHandleOp":  # Without a name, all of them would be the same variable.
             given = {"shared_name": name} | given
         form = form_of(record, inputs, given)
-        if form.problem:
-            raise InvalidGraphError(f"{expr.op}: {form.problem}")
+        try:
+            ports = checked_ports(form) or ([], signature.output_dtypes(form))
+        except InvalidGraphError as error:
+            raise InvalidGraphError(f"{expr.op}: {error}") from None
         controls = tuple(dict.fromkeys(self._tensor(x).ref.node for x in expr.controls))
-        node = Node(name, expr.op, refs, form.attrs.copy(), controls, expr.device, ports=form.ports)
-        self.nodes[expr], self.types[expr] = node, form.ports[1]
+        node = Node(name, expr.op, refs, form, controls, expr.device)
+        self.nodes[expr], self.types[expr] = node, ports[1]
         self._add(node)
 
     def _inputs(self, record: ops.Op, expr: Expr) -> list[Any]:

@@ -1,5 +1,6 @@
 """Refuses the graphs that TensorFlow's import refuses. Every error names its node."""
 
+import re
 from collections.abc import Iterable
 from typing import TypeAlias
 
@@ -7,7 +8,6 @@ import numpy as np
 
 from grapple import ops
 from grapple.analysis.annotations import check_annotations
-from grapple.analysis.decoding import checked_ports, decode, recall
 from grapple.analysis.functions import Library, functions_of
 from grapple.analysis.imported_shapes import imported_statics
 from grapple.analysis.inference import UNKNOWN
@@ -15,6 +15,7 @@ from grapple.errors import (
     FeedError,
     GrappleError,
     InvalidGraphError,
+    InvalidNameError,
     UnsupportedError,
 )
 from grapple.model import dtypes, tensors
@@ -32,13 +33,14 @@ from grapple.model.nodes import (
 )
 from grapple.model.order import topological
 from grapple.ops import Trait
+from grapple.ops.forms import checked_ports, read_form
 from grapple.ops.record import REGISTRY
 from grapple.protos import GraphDef
 
 # Each node's output dtypes, or None for a node of an op that we don't know.
 OutputTypes: TypeAlias = dict[str, list[DType] | None]
 
-_SMALL = 500  # nodes
+_NAME = re.compile(r"[A-Za-z0-9._][A-Za-z0-9_./>-]*")
 
 
 class CheckedGraph:
@@ -46,9 +48,8 @@ class CheckedGraph:
 
     def __init__(self, graph: GraphDef) -> None:
         self.library = Library(graph.library)
-        size = len(graph.node)
-        with bulk(size):
-            self.nodes = decode_nodes(graph, recall if size <= _SMALL else decode)
+        with bulk(len(graph.node)):
+            self.nodes = decode_nodes(graph, read_form)
             self.types = check_nodes(self.nodes, self.library)
             check_annotations(self.nodes, graph.versions)
             self._imported = imported_statics(self.nodes)
@@ -143,14 +144,18 @@ def check_nodes(nodes: Nodes, library: Library) -> OutputTypes:
     node = None
     try:
         for name, node in nodes.items():
-            node.ports = node.ports or checked_ports(node)
-            types[name] = node.ports[1] if node.ports else None
+            if not _NAME.fullmatch(name):
+                raise InvalidNameError("a name may hold only letters, digits and _ . / > -")
+            if not node.op:
+                raise InvalidGraphError("it has no op")
+            ports = node.attrs.ports or checked_ports(node.attrs)
+            types[name] = ports[1] if ports else None
         registry = ops.all_ops()
         for node in nodes.values():
-            if node.ports is None:
+            if node.attrs.ports is None:
                 continue
             record = registry[node.op]
-            _check_inputs(node, node.ports[0], types)
+            _check_inputs(node, node.attrs.ports[0], types)
             if not record.pure:
                 _check_use_of_state(node, record, nodes, library)
     except GrappleError as error:
@@ -177,11 +182,11 @@ def _check_inputs(node: Node, expected: list[DType], types: OutputTypes) -> None
 def _check_use_of_state(node: Node, record: ops.Op, nodes: Nodes, library: Library) -> None:
     if record.has(Trait.CALLS):
         _check_call(node, library)
-    elif node.op.startswith("Queue"):
+    elif record.has(Trait.USES_QUEUE):
         _check_queue_use(node, nodes)
     if record.signature.ref_inputs:
         for ref, needs_ref in zip(node.inputs, record.signature.input_is_ref(node.attrs)):
-            if needs_ref and nodes[ref.node].ports and not is_ref(nodes[ref.node], ref.port):
+            if needs_ref and nodes[ref.node].attrs.ports and not is_ref(nodes[ref.node], ref.port):
                 raise InvalidGraphError(f"its input {str(ref)!r} must be a variable reference")
 
 
@@ -212,7 +217,7 @@ def _check_call(node: Node, library: Library) -> None:
 def _check_queue_use(node: Node, nodes: Nodes) -> None:
     queue = nodes[node.inputs[0].node]
     used = node.attrs.get("Tcomponents") or node.attrs.get("component_types")
-    if used and queue.op.startswith("FIFOQueue") and used != queue.attrs["component_types"]:
+    if used and ops.has(queue.op, Trait.QUEUE) and used != queue.attrs["component_types"]:
         raise InvalidGraphError(
             f"it has the components {format_attr(used)}, but queue {queue.name!r} "
             f"holds {format_attr(queue.attrs['component_types'])}"

@@ -81,6 +81,8 @@ class Borrower:
             return grouped[0] if len(grouped) == 1 else grouped
 
         traits = Trait.STATEFUL if stateful else Trait.NONE
+        if stateful and "seed2" in signature.attrs and not uses_handles:
+            traits |= Trait.RANDOM
         if stateful and uses_handles and takes:
             traits |= (
                 Trait.READS if gives and not signature.ref_outputs else Trait.WRITES | Trait.EXACT

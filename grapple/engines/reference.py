@@ -7,6 +7,7 @@ from functools import cache
 from itertools import cycle
 from typing import Any, Self
 
+from grapple import ops
 from grapple.engines.assets import asset_feed
 from grapple.engines.protocol import Contents
 from grapple.errors import InvalidGraphError, OutOfRangeError
@@ -19,7 +20,7 @@ from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import Node, parse_ref
 from grapple.model.order import VARIABLES
-from grapple.ops import Op
+from grapple.ops import Op, Trait
 from grapple.ops.context import Resource, Variable, resource_key
 from grapple.ops.state.queues import Queue
 from grapple.protos import QueueRunnerDef
@@ -96,7 +97,7 @@ class ReferenceInstance:
         for definition in item.queue_runners:
             ref = parse_ref(definition.queue_name)
             # A queue of a kind that we lack is an error only if a fetch needs it.
-            if program.nodes[ref.node].op.startswith("FIFOQueue"):
+            if ops.has(program.nodes[ref.node].op, Trait.QUEUE):
                 (queue,) = Run(program, self.state).execute(program.plan((), [ref]), ())
                 self.state.suppliers[queue] = _Runner(self, definition, queue).supply
         return self

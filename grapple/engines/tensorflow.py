@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
 from typing import Any
 
+from grapple import ops
 from grapple.engines.assets import asset_feed, place_assets
 from grapple.engines.borrowing import Borrower
 from grapple.engines.bridge import tensorflow
@@ -22,6 +23,7 @@ from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import Node, parse_ref
 from grapple.model.order import VARIABLES
+from grapple.ops import Trait
 from grapple.ops.state.queues import queue_contents
 from grapple.protos import QueueRunnerDef
 
@@ -53,7 +55,7 @@ class TensorFlowEngine:
             for name, node in self.checked.nodes.items():
                 if node.op in VARIABLES and dtypes.is_data(node.attrs["dtype"]):
                     self.variables[name] = _Variable(node, imported.element(name))
-                elif node.op.startswith("FIFOQueue") or name in served:
+                elif ops.has(node.op, Trait.QUEUE) or name in served:
                     self.queues[name] = _Queue(node, imported.element(name))
         return imported
 

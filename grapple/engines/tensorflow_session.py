@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from grapple import ops
 from grapple.engines.bridge import all_node_defs, error_text, tensorflow, unoptimized_config
 from grapple.errors import (
     AssertionFailedError,
@@ -16,6 +17,7 @@ from grapple.errors import (
 )
 from grapple.limits import MAX_TENSORFLOW_SECONDS
 from grapple.model.nodes import parse_ref
+from grapple.ops import Trait
 from grapple.protos import GraphDef
 
 _BLOCKED_SECONDS = 10  # the time limit of a run that could be waiting on a queue
@@ -44,9 +46,10 @@ class TensorFlowGraph:
         graph_def = tf.compat.v1.GraphDef.FromString(graph.SerializeToString())
         cpus, waits = 1, False
         for node in all_node_defs(graph_def):
-            if node.op.endswith("PartitionedCall"):  # A call is optimized under its own config.
+            record = ops.find(node.op)
+            if record and record.family == "call":  # It is optimized under its own config.
                 node.attr["config_proto"].s = inner_config
-            waits |= node.op.startswith("Queue")
+            waits |= record is not None and record.has(Trait.USES_QUEUE)
             if cpu := re.search(r"cpu:(\d{1,4})", node.device, re.IGNORECASE):
                 cpus = max(cpus, int(cpu[1]) + 1)
         self.config.device_count["CPU"] = min(cpus, _MAX_CPUS)

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from grapple import ops
 from grapple.analysis.frames import Frame, find_frames, output_frame
 from grapple.analysis.validation import OutputTypes, is_ref
 from grapple.errors import FeedError, InvalidGraphError, UnsupportedError
@@ -115,7 +116,7 @@ class Planner:
         self._guarded: set[str] = set()
         self._referring: set[str] = set()  # the nodes that give references
         # A control edge from a fed Placeholder is met by the feed. Any other fed node still runs.
-        self._met = {ref.node for ref in feeds if nodes[ref.node].op.startswith("Placeholder")}
+        self._met = {ref.node for ref in feeds if ops.has(nodes[ref.node].op, Trait.INPUT)}
         self._slots: list[Any] = [None] * len(feeds)
         self._handles: list[Step] = []
 

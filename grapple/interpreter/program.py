@@ -1,12 +1,11 @@
 """A checked graph and its plans. It holds no state, so any number of runs can share one."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from grapple import ops
-from grapple.analysis.decoding import is_up_to_the_cpu
-from grapple.analysis.functions import Body, Library, unknown_op
+from grapple.analysis.functions import Body, Library
 from grapple.analysis.validation import CheckedGraph, OutputTypes, check_nodes
 from grapple.errors import GrappleError, InvalidGraphError
 from grapple.interpreter.plan import Plan, Planner
@@ -14,6 +13,7 @@ from grapple.model.attrs import Function
 from grapple.model.bulk import bulk
 from grapple.model.nodes import Node, Nodes, Ref
 from grapple.ops import Op
+from grapple.ops.forms import complete
 from grapple.protos import GraphDef
 
 
@@ -73,14 +73,7 @@ class Program(CheckedGraph):
 
 
 def _resolve(library: Library, node: Node) -> tuple[Node, Op]:
-    record = ops.find(node.op)
-    if record is None:
-        node = library.as_call(node)
-        record = ops.find(node.op)
-    if record is not None and not is_up_to_the_cpu(node, record):
-        return node, record
-    if library.borrow is None:
-        raise unknown_op(node)
-    record = library.borrow(node)
-    node.attrs = record.signature.defaults | node.attrs
-    return node, record
+    node = library.as_call(node)
+    record = library.record(node)
+    attrs = complete(node.attrs, record)
+    return node if attrs is node.attrs else replace(node, attrs=attrs), record

@@ -111,7 +111,7 @@ class State:
                 step, queue = blocked[0]
                 cause = (
                     "is full, and nothing takes from it"
-                    if "Enqueue" in step.node.op
+                    if "Tcomponents" in step.node.attrs
                     else "has too few elements, and nothing adds to it"
                 )
                 raise RunError(f"{step.node} would block for ever: queue {queue.name!r} {cause}")

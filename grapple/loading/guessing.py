@@ -1,5 +1,6 @@
 """Works out the fetches, init ops and feeds that a file and its caller left unsaid."""
 
+import re
 from collections.abc import Iterable
 
 from google.protobuf.message import DecodeError
@@ -17,6 +18,7 @@ from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import Node, Ref, parse_ref
 from grapple.model.order import (
+    EXITS,
     MERGES,
     PLACEHOLDERS,
     SWITCHES,
@@ -30,6 +32,12 @@ from grapple.model.tensors import decode_shape
 from grapple.ops import Trait
 from grapple.protos import MetaGraphDef, SignatureDef, VariableDef
 
+# The ops of savers and summaries. They have no record, as they would write files.
+_CHORES = re.compile(
+    "Save(V2|Slices)?|Restore(V2|Slice)?|MergeV2Checkpoints|"
+    "(Create|Flush|Close)?Summary(File|Db)?Writer|"
+    "(Write)?(Merge|Scalar|Histogram|Image|Audio|Tensor|Graph|RawProto)?Summary(V2)?"
+)
 _ASSIGNMENTS = ("Assign", "AssignVariableOp")
 VARIABLE_COLLECTIONS = ("variables", "local_variables", "trainable_variables", "model_variables")
 
@@ -65,10 +73,10 @@ def _sinks(graph: CheckedGraph) -> list[str]:
     conditional: set[str] = set()  # These are dead in some runs.
     for node in ordered:
         inputs = node.predecessors()
-        is_chore = node.op.startswith(("Save", "Restore", "MergeV2Check")) or "Summary" in node.op
+        is_chore = _CHORES.fullmatch(node.op)
         if is_chore or node.name in initializers or not chores.isdisjoint(inputs):
             chores.add(node.name)
-        closes = node.op in MERGES or node.op.endswith("Exit")
+        closes = node.op in MERGES or node.op in EXITS
         if node.op in SWITCHES or (not closes and not conditional.isdisjoint(inputs)):
             conditional.add(node.name)
     sinks = [
@@ -171,7 +179,7 @@ def signature_feeds(item: GrapplerItem, graph: CheckedGraph, key: str | None) ->
     feed = {}
     for info in (inputs[label] for label in sorted(inputs)):
         ref = parse_ref(info.name)
-        if ref.node not in needed or graph.nodes[ref.node].op.startswith("Placeholder"):
+        if ref.node not in needed or ops.has(graph.nodes[ref.node].op, Trait.INPUT):
             continue
         dtype = graph.dtype(graph.tensor(info.name, "signature input"))
         dtype = dtypes.from_number(info.dtype) if dtype is None else dtype

@@ -8,7 +8,7 @@ from typing import Any
 import networkx as nx
 
 from grapple.errors import InvalidGraphError
-from grapple.model.nodes import Node, Nodes, Ref
+from grapple.model.nodes import Node, Nodes, Ref, amend
 from grapple.model.order import forward_predecessors, topological
 
 
@@ -138,7 +138,7 @@ class Graph:
         new_controls = node.controls if controls is None else tuple(dict.fromkeys(controls))
         old, new = node.predecessors(), [*[ref[0] for ref in new_inputs], *new_controls]
         self._check_inputs(node, new)
-        node.inputs, node.controls = new_inputs, new_controls
+        amend(node, inputs=new_inputs, controls=new_controls)
         self._relink(node.name, old, new)
 
     def remove(self, names: Iterable[str]) -> None:

@@ -1,7 +1,7 @@
 """Nodes as plain Python objects, and their conversion from and to a GraphDef."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,9 +10,8 @@ from google.protobuf.message import Message
 
 from grapple.errors import GrappleError, InvalidGraphError, LimitError
 from grapple.limits import MAX_NODES
-from grapple.model import tensors
 from grapple.model.attrs import Attrs, ShapeAttr, decode_attrs, encode_attr
-from grapple.model.dtypes import NUMBER_OF, DType
+from grapple.model.dtypes import DType
 from grapple.protos import FunctionDefLibrary, GraphDef, NodeDef
 
 PRODUCER = 2474  # the GraphDef version of TensorFlow 2.22
@@ -43,19 +42,70 @@ def parse_ref(name: str) -> Ref:
     return Ref(name.removeprefix("^"), 0)
 
 
-@dataclass(slots=True, eq=False)
+Ports: TypeAlias = tuple[list[DType], list[DType]]
+
+
+class Form(dict[str, Any]):
+    """An op's attrs, immutable, with what has been worked out from them. Many nodes share one.
+
+    `proto` is a NodeDef of this form. One that was read from a file is what gets saved, so a node
+    keeps what grapple doesn't read.
+    """
+
+    __slots__ = ("kernel", "op", "ports", "proto")
+
+    def __init__(self, op: str, attrs: Attrs, proto: NodeDef | None = None) -> None:
+        super().__init__(attrs)
+        self.op, self.proto = op, proto
+        self.ports: Ports | None = None  # the dtypes of the inputs and outputs, once it is checked
+        self.kernel: Any = None  # with the attrs bound
+        value = attrs.get("value")
+        if type(value) is np.ndarray and value.flags.writeable:
+            super().__setitem__("value", value := value.view())
+            value.setflags(write=False)
+
+    def _refuse(self, *_: Any, **__: Any) -> Any:
+        raise TypeError("a node's attrs can't be changed; put a new node in its place")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> Any:
+        return Form, (self.op, dict(self), self.proto)
+
+    def write(self, proto: NodeDef) -> None:
+        if self.proto is None:
+            self.proto = NodeDef(op=self.op)
+            for key, value in self.items():
+                encode_attr(value, self.proto.attr[key])
+        proto.CopyFrom(self.proto)
+
+
+@dataclass(slots=True, eq=False, frozen=True, init=False)
 class Node:
     name: str
     op: str
-    inputs: tuple[Ref, ...] = ()
-    attrs: Attrs = field(default_factory=dict)
-    controls: tuple[str, ...] = ()
-    device: str = ""
-    # The NodeDef that this came from. It is what gets saved, with the name, inputs and device
-    # above, so a node keeps what grapple doesn't read. To change an op or an attr, make a new Node.
-    source: NodeDef | None = field(default=None, repr=False)
-    # The dtypes of its inputs and outputs, once its op and attrs have been checked.
-    ports: "Ports | None" = field(default=None, repr=False)
+    inputs: tuple[Ref, ...]
+    attrs: Form
+    controls: tuple[str, ...]
+    device: str
+
+    def __init__(
+        self,
+        name: str,
+        op: str,
+        inputs: tuple[Ref, ...] = (),
+        attrs: Attrs | None = None,
+        controls: tuple[str, ...] = (),
+        device: str = "",
+    ) -> None:
+        fits = type(attrs) is Form and attrs.op == op
+        _set(self, "name", name)
+        _set(self, "op", op)
+        _set(self, "inputs", inputs)
+        _set(self, "attrs", attrs if fits else Form(op, attrs or {}))
+        _set(self, "controls", controls)
+        _set(self, "device", device)
 
     def __str__(self) -> str:
         return f"node {self.name!r} ({self.op})"
@@ -75,11 +125,24 @@ class Node:
 
 
 Nodes: TypeAlias = dict[str, Node]
-Ports: TypeAlias = tuple[list[DType], list[DType]]
+_set = object.__setattr__
 
 
-def decode_node(proto: NodeDef, attrs: Attrs | None = None) -> Node:
-    """`attrs` are its attrs, if the caller has them already."""
+def amend(node: Node, **fields: Any) -> None:
+    """Changes a node in place. Only the code that owns a graph's nodes may do that."""
+    for key, value in fields.items():
+        _set(node, key, Form(node.op, value) if key == "attrs" and type(value) is dict else value)
+
+
+def with_attrs(node: Node, **attrs: Any) -> Node:
+    return Node(node.name, node.op, node.inputs, node.attrs | attrs, node.controls, node.device)
+
+
+def decode_form(proto: NodeDef) -> Form:
+    return Form(proto.op, decode_attrs(proto.attr), proto)
+
+
+def decode_node(proto: NodeDef, decode: Callable[[NodeDef], Form] = decode_form) -> Node:
     inputs: list[Ref] = []
     controls: list[str] = []
     try:
@@ -90,69 +153,36 @@ def decode_node(proto: NodeDef, attrs: Attrs | None = None) -> Node:
                 raise InvalidGraphError(f"data input {name!r} comes after a control input")
             else:
                 inputs.append(parse_ref(name))
-        if attrs is None:
-            attrs = decode_attrs(proto.attr)
+        attrs = decode(proto)
     except GrappleError as error:
         raise type(error)(f"node {proto.name!r} ({proto.op}): {error}") from None
-    return Node(proto.name, proto.op, tuple(inputs), attrs, tuple(controls), proto.device, proto)
+    return Node(proto.name, proto.op, tuple(inputs), attrs, tuple(controls), proto.device)
 
 
-def decode_nodes(graph: GraphDef, decode: Callable[[NodeDef], Node] = decode_node) -> Nodes:
+def decode_nodes(graph: GraphDef, decode: Callable[[NodeDef], Form] = decode_form) -> Nodes:
     if len(graph.node) > MAX_NODES:
         raise LimitError(f"the graph has {len(graph.node):,} nodes; the limit is {MAX_NODES:,}")
     legacy = graph.versions.producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
     nodes: Nodes = {}
     for proto in graph.node:
-        node = decode(proto)
+        node = decode_node(proto, decode)
         if node.name in nodes:
             raise InvalidGraphError(f"two nodes are named {node.name!r}")
         if legacy and node.op == "Placeholder":
             shape = node.attrs.get("shape")
             if isinstance(shape, ShapeAttr) and shape.dims == ():
-                node.attrs = node.attrs | {"shape": ShapeAttr(None)}
+                attrs = node.attrs | {"shape": ShapeAttr(None)}
+                amend(node, attrs=Form(node.op, attrs, proto))
         nodes[node.name] = node
     return nodes
 
 
 def encode_node(node: Node, proto: NodeDef) -> None:
-    if node.source is None:
-        _encode_op(node.op, node.attrs, proto)
-    else:
-        proto.CopyFrom(node.source)
-        proto.ClearField("input")
-    proto.name = node.name
-    proto.device = node.device
+    node.attrs.write(proto)
+    proto.name, proto.device = node.name, node.device
+    proto.ClearField("input")
     if node.inputs or node.controls:
         proto.input.extend(node.input_names())
-
-
-def encode_form(op: str, attrs: Attrs) -> bytes:
-    """The bytes of a NodeDef that has only an op and attrs."""
-    proto = NodeDef()
-    _encode_op(op, attrs, proto)
-    return proto.SerializeToString()
-
-
-def _encode_op(op: str, attrs: Attrs, proto: NodeDef) -> None:
-    value = attrs.get("value") if op == "Const" and len(attrs) == 2 else None
-    if type(value) is np.ndarray and attrs.get("dtype") is value.dtype:
-        proto.MergeFromString(_blank_constant(value.dtype, value.shape))
-        tensors.encode_elements(value, proto.attr["value"].tensor)
-        return
-    proto.op = op
-    attr = proto.attr
-    for key, value in attrs.items():
-        encode_attr(value, attr[key])
-
-
-@lru_cache(maxsize=4096)
-def _blank_constant(dtype: DType, shape: tuple[int, ...]) -> bytes:
-    """A Const without its elements. Parsing one is three times as fast as filling one in."""
-    proto = NodeDef(op="Const")
-    tensor = proto.attr["value"].tensor
-    proto.attr["dtype"].type = tensor.dtype = NUMBER_OF[dtype]
-    tensors.encode_shape(shape, tensor.tensor_shape)
-    return proto.SerializeToString()
 
 
 def encode_nodes(

@@ -1,6 +1,5 @@
 """Tensors and shapes, between protobuf and NumPy."""
 
-from functools import lru_cache
 from math import prod
 from typing import Any, TypeAlias
 
@@ -43,15 +42,10 @@ def decode_shape(proto: TensorShapeProto) -> Shape:
 
 
 def encode_shape(shape: Shape, proto: TensorShapeProto) -> None:
-    proto.MergeFromString(_shape_bytes(shape))
-
-
-@lru_cache(maxsize=4096)
-def _shape_bytes(shape: Shape) -> bytes:
-    proto = TensorShapeProto(unknown_rank=shape is None)
+    proto.SetInParent()
+    proto.unknown_rank = shape is None
     for size in shape or ():
         proto.dim.add(size=-1 if size is None else size)
-    return proto.SerializeToString()
 
 
 def compatible(a: Shape, b: Shape) -> bool:
@@ -127,10 +121,6 @@ def _unpack_strings(content: bytes, size: int) -> Array:
 def encode_tensor(array: Array, proto: TensorProto) -> None:
     proto.dtype = dtypes.NUMBER_OF[array.dtype]
     encode_shape(array.shape, proto.tensor_shape)
-    encode_elements(array, proto)
-
-
-def encode_elements(array: Array, proto: TensorProto) -> None:
     dtype = array.dtype
     field, entry = _LISTS.get(dtype, _INT_LIST)
     if array.size > _MAX_LISTED and field != "string_val":

@@ -6,7 +6,7 @@ from importlib import import_module
 from grapple import plugins
 from grapple.ops.record import REGISTRY, Op, Trait, op
 
-__all__ = ["Op", "Trait", "all_ops", "find", "op"]
+__all__ = ["Op", "Trait", "all_ops", "find", "has", "having", "op"]
 
 
 def find(name: str) -> Op | None:
@@ -14,12 +14,29 @@ def find(name: str) -> Op | None:
     return REGISTRY.get(name) or all_ops().get(name)
 
 
+def has(name: str, traits: Trait) -> bool:
+    """Whether an op is known to have any of these traits."""
+    record = find(name)
+    return record is not None and record.has(traits)
+
+
+def having(traits: Trait, without: Trait = Trait.NONE) -> str:
+    """The ops so far with any of these traits, as a pattern takes them: `op[having(...)]`."""
+    _load_built_in()
+    return "|".join(sorted(n for n, r in REGISTRY.items() if r.has(traits) and not r.has(without)))
+
+
 @cache
-def all_ops() -> dict[str, Op]:
+def _load_built_in() -> None:
     from pkgutil import walk_packages
 
     for module in walk_packages(__path__, f"{__name__}."):
         import_module(module.name)
+
+
+@cache
+def all_ops() -> dict[str, Op]:
+    _load_built_in()
     for name in plugins.names("ops"):
         plugins.load("ops", name)
     return REGISTRY

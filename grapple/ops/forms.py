@@ -1,52 +1,62 @@
-"""All of a node but its name and its inputs. Few forms occur, so each is worked out only once."""
+"""Forms as their ops see them: completed, checked and run. Few occur, so they are cached."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import NoneType
 from typing import Any
 
 import numpy as np
 
-from grapple.errors import InvalidGraphError
+from grapple import ops
+from grapple.errors import GrappleError, InvalidGraphError
+from grapple.model import dtypes
 from grapple.model.attrs import Attrs, ShapeAttr
-from grapple.model.nodes import encode_form
+from grapple.model.dtypes import Array
+from grapple.model.nodes import Form, Ports, decode_form
+from grapple.ops.context import Alone
 from grapple.ops.record import Op
+from grapple.protos import AttrValue, NodeDef
 
-_MAX_FORMS = 8192
-_known: dict[tuple[Any, ...], "Form"] = {}
-
-
-class Form:
-    """An op with all its attrs. If they don't suit it, `problem` says why."""
-
-    __slots__ = ("_wire", "attrs", "fits", "kernel", "op", "ports", "problem", "record")
-
-    def __init__(self, record: Op, attrs: Attrs, inputs: Sequence[Any] = ()) -> None:
-        self.record, self.op, self.attrs = record, record.name, attrs
-        self.problem = ""
-        self.fits = False  # whether there is no problem, and the dtypes of `inputs` are right too
-        self._wire = b""
-        signature = record.signature
-        try:
-            signature.check(attrs)
-        except InvalidGraphError as error:
-            self.problem = str(error)
-            return
-        self.ports = signature.input_dtypes(attrs), signature.output_dtypes(attrs)
-        flat = flatten(inputs) if signature.list_inputs else inputs
-        self.fits = self.ports[0] == [x.dtype for x in flat]
-        self.kernel = record.flat(record.kernel, attrs)
-
-    @property
-    def wire(self) -> bytes:
-        """The bytes of a NodeDef of this form that has no name and no inputs."""
-        if not self._wire:
-            self._wire = encode_form(self.op, self.attrs)
-        return self._wire
+_MAX_FORMS, _MAX_BYTES = 8192, 4096
+_forms: dict[Hashable, Form] = {}
+_ALONE = Alone()
 
 
-def flatten(inputs: Sequence[Any]) -> list[Any]:
-    """From one entry per argument to one per port."""
-    return [x for entry in inputs for x in (entry if type(entry) is list else (entry,))]
+def _remember(key: Hashable, form: Form) -> Form:
+    if len(_forms) >= _MAX_FORMS:
+        _forms.clear()
+    _forms[key] = form
+    return form
+
+
+def read_form(proto: NodeDef) -> Form:
+    """With its default attrs. Most nodes differ from an earlier one only in name and inputs."""
+    if proto.op == "Const" and proto.ByteSize() > _MAX_BYTES:
+        return complete(decode_form(proto))
+    bare = NodeDef()
+    bare.CopyFrom(proto)
+    bare.ClearField("name")
+    bare.ClearField("input")
+    key = bare.SerializeToString()
+    form = _forms.get(key)
+    if form is None:
+        form = complete(decode_form(bare))
+        if len(key) <= _MAX_BYTES and ops.find(form.op):  # It may be registered later.
+            _remember(key, form)
+    return form
+
+
+def complete(form: Form, record: Op | None = None) -> Form:
+    """Fills in the default attrs that are left out or unset. An unset list is empty."""
+    record = record or ops.find(form.op)
+    if record is None or form.ports:
+        return form
+    signature, defaults = record.signature, record.signature.defaults
+    filled = {key: value for key, value in defaults.items() if key not in form}
+    for key, value in form.items():
+        if type(value) is AttrValue and not value.ByteSize() and key in signature.attrs:
+            blank = () if signature.attrs[key].kind.startswith("list(") else value
+            filled[key] = defaults.get(key, blank)
+    return Form(form.op, defaults | form | filled, form.proto) if filled else form
 
 
 def form_of(record: Op, inputs: Sequence[Any], given: Attrs | None = None) -> Form:
@@ -58,12 +68,10 @@ def form_of(record: Op, inputs: Sequence[Any], given: Attrs | None = None) -> Fo
         if given:
             key += (*given, *map(_attr_key, given.values()))
     except _Unique:
-        return Form(record, record.signature.deduce(inputs, given or {}), inputs)
-    form = _known.get(key)
+        return Form(record.name, record.signature.deduce(inputs, given or {}))
+    form = _forms.get(key)
     if form is None:
-        if len(_known) >= _MAX_FORMS:
-            _known.clear()
-        form = _known[key] = Form(record, record.signature.deduce(inputs, given or {}), inputs)
+        form = _remember(key, Form(record.name, record.signature.deduce(inputs, given or {})))
     return form
 
 
@@ -83,3 +91,45 @@ def _attr_key(value: Any) -> Any:
     if kind is ShapeAttr:
         return kind, _attr_key(value.dims)
     raise _Unique
+
+
+def flatten(inputs: Sequence[Any]) -> list[Any]:
+    """From one entry per argument to one per port."""
+    return [x for entry in inputs for x in (entry if type(entry) is list else (entry,))]
+
+
+def checked_ports(form: Form) -> Ports | None:
+    """The dtypes of its inputs and outputs, or None if its op is unknown. Raises on a bad attr."""
+    if form.ports is None and (record := ops.find(form.op)) and not is_up_to_the_cpu(form, record):
+        record.signature.check(form)
+        value = form["value"] if form.op == "Const" else None
+        if isinstance(value, np.ndarray) and value.dtype != form["dtype"]:
+            types = dtypes.name(value.dtype), dtypes.name(form["dtype"])
+            raise InvalidGraphError("its value is {}, but its dtype is {}".format(*types))
+        form.ports = record.signature.input_dtypes(form), record.signature.output_dtypes(form)
+    return form.ports
+
+
+def is_up_to_the_cpu(form: Form, record: Op) -> bool:
+    """Some CPUs have 16-bit kernels for Grappler's fused ops. Such a node counts as unknown."""
+    if not record.is_internal or not any(form.get("T") is half for half in dtypes.HALVES):
+        return False
+    return "T" in record.signature.attrs and bool(record.signature.attrs["T"].problem(form["T"]))
+
+
+def run_kernel(record: Op, form: Form, inputs: Sequence[Any]) -> list[Array]:
+    """Outside a Session. The caller has NumPy's floating-point warnings off."""
+    kernel: Callable[..., Any] = form.kernel or record.flat(record.kernel, form)
+    form.kernel = kernel
+    result = kernel(*inputs, ctx=_ALONE) if record.wants_context else kernel(*inputs)
+    return [np.asarray(y) for y in record.signature.flatten(result)]
+
+
+def compute(form: Form, inputs: Sequence[Array]) -> list[Array]:
+    """A node's outputs, or nothing if TensorFlow would refuse or leave the result open."""
+    record = ops.all_ops()[form.op]
+    try:
+        outputs = run_kernel(record, form, inputs)
+    except (ValueError, IndexError, ArithmeticError, MemoryError, GrappleError):
+        return []
+    return outputs if record.is_defined(inputs, form) else []

@@ -13,15 +13,14 @@ raises ValueError where TensorFlow would fail.
 import enum
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
 from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from grapple.errors import GrappleError
 from grapple.model.attrs import Attrs
+from grapple.ops.sampling import Draw, Sample
 from grapple.ops.signature import Signature
-
-if TYPE_CHECKING:
-    from grapple.ops.sampling import Draw, Sample
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,11 +53,30 @@ class Trait(enum.Flag):
     CALLS = enum.auto()
     # It steers old-style control flow, which the interpreter itself carries out.
     FLOW = enum.auto()
+    LOOPS = enum.auto()  # It decides how often a loop runs.
+    INPUT = enum.auto()  # It is there to be fed, and declares the feed's shape.
+    PRINTS = enum.auto()
+    QUEUE = enum.auto()  # It makes a queue.
+    USES_QUEUE = enum.auto()
+    # What it does with the elements of its first input.
+    FORWARDS = enum.auto()  # It passes each input on as it is.
+    SHAPE_ONLY = enum.auto()  # It doesn't look at them.
+    RESHAPES = enum.auto()  # It keeps them all, in their order.
+    SHUFFLES = enum.auto()  # It keeps them all, in another order.
+    CLAMPS = enum.auto()  # It takes the larger or the smaller of some numbers.
+    # Laws of a function of real numbers.
+    IDEMPOTENT = enum.auto()
+    INCREASING = enum.auto()
+    DECREASING = enum.auto()
+    PARTIAL = enum.auto()  # It is monotonic in its domain, and gives NaN outside.
+    NEVER_FAILS = enum.auto()  # on inputs whose shapes fit
 
 
+@dataclass(eq=False, repr=False)
 class Op:
     """One op.
 
+    - `family` is shared by the ops that one rewrite usually serves, such as `"add"`.
     - `infer` gives the static shape of each output argument from `Static` inputs.
     - `make` draws valid inputs and attrs, for the generator and for the tests against TensorFlow.
     - `noise` gives, per output argument, the magnitude that one rounding error is relative to,
@@ -77,50 +95,38 @@ class Op:
     - `retired`, the first producer version whose graphs can't have the op.
     """
 
-    def __init__(
-        self,
-        name: str,
-        signature: Signature,
-        kernel: Callable[..., Any],
-        *,
-        traits: Trait = Trait.NONE,
-        infer: Callable[..., Any] | None = None,
-        make: "Callable[[Draw], Sample] | None" = None,
-        noise: Callable[..., Any] | None = None,
-        ulps: float = 1,
-        defined: Callable[..., Any] | None = None,
-        inverse: str | None = None,
-        unspecified: tuple[int, ...] = (),
-        onednn: Callable[..., bool] | None = None,
-        ranks: Mapping[str, int | range] | None = None,
-        needs_values: tuple[str, ...] = (),
-        imported: Callable[..., Any] | None = None,
-        retired: int | None = None,
-    ) -> None:
-        if traits & (Trait.READS | Trait.WRITES | Trait.RANDOM | Trait.BLOCKS):
-            traits |= Trait.STATEFUL
-        if traits & Trait.STEP:
-            traits |= Trait.DISCONTINUOUS | Trait.EXACT
-        self.name = name
-        self.signature = signature
-        self.kernel = kernel
-        self.traits = traits
-        self.infer = infer
-        self.make = make
-        self.noise = noise
-        self.ulps = ulps
-        self.defined = defined
-        self.inverse = inverse
-        self.unspecified = unspecified
-        self.onednn = onednn
+    name: str
+    signature: Signature
+    kernel: Callable[..., Any]
+    traits: Trait = Trait.NONE
+    family: str = ""
+    infer: Callable[..., Any] | None = None
+    make: Callable[[Draw], Sample] | None = None
+    noise: Callable[..., Any] | None = None
+    ulps: float = 1
+    defined: Callable[..., Any] | None = None
+    inverse: str | None = None
+    unspecified: tuple[int, ...] = ()
+    onednn: Callable[..., bool] | None = None
+    ranks: Mapping[Any, Any] = field(default_factory=dict)
+    needs_values: tuple[Any, ...] = ()
+    imported: Callable[..., Any] | None = None
+    retired: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.traits & (Trait.READS | Trait.WRITES | Trait.RANDOM | Trait.BLOCKS | Trait.PRINTS):
+            self.traits |= Trait.STATEFUL
+        if self.traits & Trait.STEP:
+            self.traits |= Trait.DISCONTINUOUS | Trait.EXACT
+        self._bits = self.traits.value
+        self.is_internal = self.name[0] == "_"  # as TensorFlow marks what only its optimizers write
+        position = self.signature.position
         self.ranks = {
-            signature.position(argument): range(rank, rank + 1) if isinstance(rank, int) else rank
-            for argument, rank in (ranks or {}).items()
+            position(argument): range(rank, rank + 1) if isinstance(rank, int) else rank
+            for argument, rank in self.ranks.items()
         }
-        self.needs_values = tuple(map(signature.position, needs_values))
-        self.imported = imported or infer
-        self.retired = retired
-        self._bits = traits.value
+        self.needs_values = tuple(map(position, self.needs_values))
+        self.imported = self.imported or self.infer
 
     def __repr__(self) -> str:
         return f"<Op {self.name}>"
@@ -189,49 +195,17 @@ def _keywords(function: Callable[..., Any]) -> tuple[str, ...]:
 REGISTRY: dict[str, Op] = {}
 
 
-def op(
-    name: str,
-    arguments: str,
-    /,
-    *,
-    traits: Trait = Trait.NONE,
-    infer: Callable[..., Any] | None = None,
-    make: "Callable[[Draw], Sample] | None" = None,
-    noise: Callable[..., Any] | None = None,
-    ulps: float = 1,
-    defined: Callable[..., Any] | None = None,
-    inverse: str | None = None,
-    unspecified: tuple[int, ...] = (),
-    onednn: Callable[..., bool] | None = None,
-    ranks: Mapping[str, int | range] | None = None,
-    needs_values: tuple[str, ...] = (),
-    imported: Callable[..., Any] | None = None,
-    retired: int | None = None,
-    **attrs: Any,
-) -> Callable[[F], F]:
-    """Registers the decorated kernel as an op. See `Signature` for `arguments` and `attrs`."""
+def op(name: str, arguments: str, /, **given: Any) -> Callable[[F], F]:
+    """Registers the decorated kernel as an op. A keyword is a field of `Op`, or else an attr.
+
+    See `Signature` for `arguments` and the attrs.
+    """
+    record = {key.name: given.pop(key.name) for key in fields(Op)[3:] if key.name in given}
 
     def register(kernel: F) -> F:
         if name in REGISTRY:
             raise GrappleError(f"op {name!r} is already registered")
-        REGISTRY[name] = Op(
-            name,
-            Signature(arguments, attrs),
-            kernel,
-            traits=traits,
-            infer=infer,
-            make=make,
-            noise=noise,
-            ulps=ulps,
-            defined=defined,
-            inverse=inverse,
-            unspecified=unspecified,
-            onednn=onednn,
-            ranks=ranks,
-            needs_values=needs_values,
-            imported=imported,
-            retired=retired,
-        )
+        REGISTRY[name] = Op(name, Signature(arguments, given), kernel, **record)
         return kernel
 
     return register

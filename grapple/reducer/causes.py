@@ -12,26 +12,6 @@ from grapple.protos import GraphDef
 from grapple.targets.passes import without_folders
 from grapple.verifier.verdict import KINDS, Verdict
 
-# One rewrite usually serves a whole family of ops, and goes wrong for all of it.
-_FAMILIES = {
-    "add": "Add AddV2 Sub AddN AccumulateNV2 BiasAdd BiasAddV1",
-    "mul": "Mul Div RealDiv MulNoNan DivNoNan Xdivy",
-    "compare": "Less LessEqual Greater GreaterEqual Equal NotEqual",
-    "extreme": """Max Min ArgMax ArgMin MaxPool MaxPoolV2 MaxPool3D SegmentMax SegmentMin
-        UnsortedSegmentMax UnsortedSegmentMin""",
-    "reduce": "Sum Mean Prod All Any EuclideanNorm",
-    "matmul": "MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3",
-    "conv": "Conv2D Conv3D DepthwiseConv2dNative",
-    "concat": "Concat ConcatV2",
-    "split": "Split SplitV",
-    "select": "Select SelectV2",
-    "transpose": "Transpose ConjugateTranspose",
-    "slice": "Slice StridedSlice",
-    "batchnorm": "FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3",
-    "pad": "Pad PadV2 MirrorPad",
-    "reverse": "Reverse ReverseV2",
-}
-_FAMILY = {name: family for family, names in _FAMILIES.items() for name in names.split()}
 SCAFFOLDING = frozenset({"Const", "Placeholder", "Identity", "EnsureShape", "NoOp"})
 
 
@@ -104,21 +84,17 @@ def rewrites(before: GraphDef, after: GraphDef) -> set[str]:
 
 def _family(op: str, crowd: int) -> str:
     record = ops.find(op)
-    unary = (
-        record is not None and record.has(Trait.ELEMENTWISE) and len(record.signature.inputs) == 1
-    )
-    return (
-        "unary"
-        if unary and crowd > 1 and op not in ("Cast", "AddN", "LogicalNot")
-        else _FAMILY.get(op, op)
-    )
+    if record is None or record.family:
+        return record.family if record else op
+    is_unary = record.has(Trait.ELEMENTWISE) and len(record.signature.inputs) == 1
+    return "unary" if is_unary and crowd > 1 and op not in ("Cast", "LogicalNot") else op
 
 
 def _circumstance(item: GrapplerItem, verdict: Verdict) -> str:
     """What the reducer couldn't do without, if that explains a fault whatever the ops are."""
     nodes = item.graph.node
     fed = {parse_ref(name).node for name in item.feed}
-    if any(node.name in fed and not node.op.startswith("Placeholder") for node in nodes):
+    if any(node.name in fed and not ops.has(node.op, Trait.INPUT) for node in nodes):
         return "fed-tensor"
     if verdict.kind == "error" and any(node.op in SWITCHES for node in nodes):
         return "switch-port"

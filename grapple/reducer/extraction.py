@@ -201,7 +201,9 @@ class Recorded:
         original = {
             name: node
             for name, node in nodes.items()
-            if node.source is not None and node.op not in _LEAVES
+            if name in self.nodes
+            and node.attrs is self.nodes[name].attrs
+            and node.op not in _LEAVES
         }
         fetch = [name for name in self.item.fetch if parse_ref(name).node in original]
         for name in self.outputs:

@@ -12,7 +12,7 @@ from grapple.model import dtypes
 from grapple.model.attrs import ShapeAttr
 from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import Node, Ref, parse_ref
+from grapple.model.nodes import Node, Ref, parse_ref, with_attrs
 from grapple.model.order import PLACEHOLDERS
 from grapple.reducer.extraction import Recorded, rebuilt
 
@@ -57,13 +57,7 @@ def fewer_edges(s: Recorded) -> Iterator[GrapplerItem]:
             inputs = node.inputs[:position] + node.inputs[position + 1 :]
             yield _with(
                 s,
-                replace(
-                    node,
-                    inputs=inputs,
-                    attrs=node.attrs | {"N": count - 1},
-                    source=None,
-                    ports=None,
-                ),
+                with_attrs(replace(node, inputs=inputs), N=count - 1),
             )
 
 
@@ -116,17 +110,17 @@ def _with_leaves(
         declared = attrs["shape"].dims if isinstance(attrs.get("shape"), ShapeAttr) else None
         if node.op == "Const" and ref in values:
             old, new = attrs["value"], values[ref]
-            attrs = attrs | {"value": np.resize(old, new.shape) if ref in s.feed else new}
+            changed.append(
+                with_attrs(node, value=np.resize(old, new.shape) if ref in s.feed else new)
+            )
         elif declared is not None and resize is not None:
-            attrs = attrs | {"shape": ShapeAttr(tuple(map(resize, declared)))}
+            changed.append(with_attrs(node, shape=ShapeAttr(tuple(map(resize, declared)))))
         elif (
             declared is not None
             and source in values
             and values[source].shape != _leaves(s)[source].shape
         ):
-            attrs = attrs | {"shape": ShapeAttr(values[source].shape)}
-        if attrs is not node.attrs:
-            changed.append(replace(node, attrs=attrs, source=None, ports=None))
+            changed.append(with_attrs(node, shape=ShapeAttr(values[source].shape)))
     feed = {name: values.get(parse_ref(name), value) for name, value in s.item.feed.items()}
     return _with(s, *changed, feed=feed)
 

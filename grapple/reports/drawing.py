@@ -284,4 +284,4 @@ def _hands_queue_to_enqueue(arrow: Arrow) -> bool:
     if (arrow.kind, arrow.source.kind, arrow.target.kind) != ("data", "node", "node"):
         return False
     source, target = arrow.source.rows[0].entry, arrow.target.rows[0].entry
-    return "queue" in source.roles and target.node.op.startswith("QueueEnqueue")
+    return "queue" in source.roles and "Tcomponents" in target.node.attrs

@@ -36,7 +36,7 @@ class Entry:
     @property
     def roles(self) -> list[str]:
         roles = self.outline.roles.get(self.node.name, [])
-        is_queue = self.node.op.endswith(("Queue", "QueueV2"))
+        is_queue = "component_types" in self.node.attrs and not self.node.inputs
         return ["queue", *roles] if is_queue and "queue" not in roles else roles
 
     @property
@@ -153,7 +153,7 @@ def _salvaged(proto: NodeDef) -> tuple[Node, str]:
             attrs[key], problem = value, f"attr {key!r}: {error}"
     controls = tuple([name[1:] for name in names if name[:1] == "^"])
     inputs = tuple(map(parse_ref, data))
-    return Node(proto.name, proto.op, inputs, attrs, controls, proto.device, proto), problem
+    return Node(proto.name, proto.op, inputs, attrs, controls, proto.device), problem
 
 
 def _roles(item: GrapplerItem) -> dict[str, list[str]]:

@@ -82,9 +82,7 @@ def script(kind: Script, item: GrapplerItem, verdict: Verdict, environment: dict
             for node in graph.node
             if node.op in VARIABLES and "dtype" in node.attr and node.attr["dtype"].type in data
         ],
-        queues=[
-            n.name for n in graph.node if n.op.startswith("FIFOQueue") and n.name not in served
-        ],
+        queues=[n.name for n in graph.node if ops.has(n.op, Trait.QUEUE) and n.name not in served],
         runners=[
             (parse_ref(runner.queue_name).node, [parse_ref(n).node for n in runner.enqueue_op_name])
             for runner in item.queue_runners

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from grapple import ops
 from grapple.model.nodes import Node, parse_ref
-from grapple.model.order import CycleError, postorder
+from grapple.model.order import NEXT_ITERATIONS, CycleError, postorder
 from grapple.ops import Trait
 from grapple.reports.diff import Comparison, Row
 from grapple.reports.outline import Entry, Key
@@ -192,7 +192,7 @@ def _by_order(rows: list[Row]) -> list[tuple[str, list[Row]]]:
 
     def inputs(key: Key) -> list[Key]:
         node = by_key[key].entry.node
-        names = () if node.op.endswith("NextIteration") else node.predecessors()
+        names = () if node.op in NEXT_ITERATIONS else node.predecessors()
         return [(name, 0) for name in names if (name, 0) in by_key]
 
     read = {source for key in by_key for source in inputs(key)}

@@ -20,8 +20,7 @@ from grapple.ops import Trait
 from grapple.ops.context import Resource
 from grapple.ops.control.flow import DEAD
 
-_SHAPE_QUERIES = frozenset({"Shape", "ShapeN", "Size", "Rank"})
-_ASSERTS = Trait.ASSERTS
+_ASSERTS, _SHAPE_ONLY = Trait.ASSERTS, Trait.SHAPE_ONLY
 _ACCESSES = Trait.READS | Trait.WRITES
 _TRACED = _ACCESSES | Trait.ASSERTS | Trait.RANDOM
 _MAX_REPEATS = 3  # A node in a loop is traced this many times.
@@ -106,7 +105,7 @@ class Trace:
             after |= marks.get(name, start).after
         if len(parts) > 1 and step.op.has(Trait.COMMUTATIVE):
             parts.sort()
-        return _Mark(after, varies and node.op not in _SHAPE_QUERIES, hash((node.op, *parts)))
+        return _Mark(after, varies and not step.op.has(_SHAPE_ONLY), hash((node.op, *parts)))
 
     def __call__(
         self, scope: Scope, step: Step, inputs: Sequence[Any], outputs: Sequence[Any]

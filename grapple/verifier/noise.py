@@ -19,14 +19,10 @@ from grapple.model import dtypes
 from grapple.model.dtypes import Array, is_inexact
 from grapple.model.tensors import is_uniform
 from grapple.ops import Trait
-from grapple.ops.context import Alone, Variable
+from grapple.ops.context import Variable
+from grapple.ops.forms import run_kernel
 from grapple.ops.numerics import magnitude
 
-_SUMS = frozenset({"Add", "AddV2", "Sub", "AddN", "BiasAdd", "BiasAddV1"})
-_EQUALITIES = frozenset({"Equal", "NotEqual"})
-_EXTREMES = frozenset(
-    {"Relu", "Relu6", "Maximum", "Minimum", "Max", "Min", "MaxPool", "ClipByValue"}
-)
 _PASSES_ON = Trait.CALLS | Trait.FLOW
 _POOL_SIZE = 1 << 14
 # An element's allowance, as a multiple of its root-mean-square deviation over the probes.
@@ -69,7 +65,7 @@ def _bias_of_equal_terms(step: Step, inputs: Sequence[Any]) -> float:
     if step.node.op == "AddN":
         return max(len(inputs) / 32, len(inputs) ** 0.5 / 4)
     terms = max([x.size for x in inputs], default=0)
-    if terms < 32 or step.op.has(Trait.ELEMENTWISE) or step.node.op in _SUMS:
+    if terms < 32 or step.op.has(Trait.ELEMENTWISE) or step.op.family == "add":
         return 1
     return float(terms**0.5 / 4) if all(is_uniform(x) for x in inputs if _is_float(x)) else 1
 
@@ -137,7 +133,7 @@ class Probe:
             outputs = self._at_jump(step, inputs, outputs)
         if self._mode is not Mode.SMOOTH and step in self._tape.undefined:
             return [self._scrambled(y) for y in outputs]
-        if self._mode is not Mode.SMOOTH and step.node.op in _EXTREMES:
+        if self._mode is not Mode.SMOOTH and op.has(Trait.CLAMPS):
             return [self._with_any_zero(inputs, y) for y in outputs]
         if op.has(Trait.EXACT) or not any(map(is_inexact, step.dtypes)):
             return outputs
@@ -154,7 +150,7 @@ class Probe:
     def _disturbed(self, step: Step, inputs: list[Any], y: Array, scale: Any) -> Array:
         eps, tiny, _ = dtypes.limits(y.dtype)
         size = magnitude(y)
-        exact_sum = self._mode is Mode.EDGES and step.node.op in _SUMS and len(inputs) <= 2
+        exact_sum = self._mode is Mode.EDGES and step.op.family == "add" and len(inputs) <= 2
         spread = size if scale is None or exact_sum else np.fmax(size, scale)
         error = self._errors(y.shape) * spread * (eps * step.op.ulps)
         if y.dtype.kind == "c":
@@ -187,7 +183,7 @@ class Probe:
         moved = np.where(moved == 0, 0.0 * self._errors(y.shape), moved)
         if self._mode is Mode.TIES and y.dtype.kind != "c":
             moved = self._out_of_range(inputs, y, moved)
-        if scale is not None and (step.node.op in _SUMS or not step.op.has(Trait.ELEMENTWISE)):
+        if scale is not None and (step.op.family == "add" or not step.op.has(Trait.ELEMENTWISE)):
             # Whether a sum of huge terms overflows depends on its order, which nobody defines.
             largest = dtypes.limits(y.dtype).max
             risky = scale > largest / (4 if y.dtype == dtypes.float16 else 4096)
@@ -226,16 +222,13 @@ class Probe:
             self._magnified(new, old) if _is_float(new) else new
             for new, old in zip(inputs, was_given)
         ]
-        if step.node.op in _EQUALITIES and self._number % 4 == 3:
+        if step.node.op in ("Equal", "NotEqual") and self._number % 4 == 3:
             # Noise seldom hits equality by chance, though a rewrite may.
             (a, b), (old_a, old_b) = magnified, was_given
             if np.shape(gave[0]) == np.broadcast_shapes(a.shape, b.shape):
                 near = np.abs(old_a - old_b) <= np.abs(a - old_a) + np.abs(b - old_b)
                 return [np.asarray(near if step.node.op == "Equal" else ~near)]
-        extra = {"ctx": Alone()} if step.op.wants_context else {}
-        jumped = [
-            np.asarray(y) for y in step.op.call(step.op.kernel, magnified, step.node.attrs, **extra)
-        ]
+        jumped = run_kernel(step.op, step.node.attrs, magnified)
         if step.op.has(Trait.STEP) or any(
             not a.shape == b.shape == c.shape for a, b, c in zip(jumped, outputs, gave)
         ):

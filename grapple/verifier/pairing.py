@@ -9,12 +9,16 @@ from collections.abc import Iterator
 from itertools import islice, permutations, product
 from typing import NamedTuple
 
+from grapple import ops
+from grapple.analysis.functions import Library
 from grapple.analysis.validation import CheckedGraph
 from grapple.engines.bridge import all_node_defs
 from grapple.engines.reference import key_of
+from grapple.errors import UnsupportedError
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import parse_ref
+from grapple.model.nodes import decode_node, parse_ref
 from grapple.model.order import VARIABLES, forward_predecessors, needed_nodes, postorder
+from grapple.ops import Trait
 from grapple.protos import GraphDef, NodeDef
 
 MAX_PAIRINGS = 24
@@ -26,13 +30,14 @@ class _Member(NamedTuple):
     kind: str  # only members of one kind can be paired
 
 
-def _is_unseeded(node: NodeDef) -> bool:
-    attr = node.attr
-    if "seed2" not in attr and "seed" not in attr:
-        return (
-            "Random" in node.op and not node.op.startswith("Stateless")
-        ) or node.op == "TruncatedNormal"
-    return not any(key in attr and attr[key].i for key in ("seed", "seed2"))
+def _is_unseeded(node: NodeDef, library: Library) -> bool:
+    seeds = [node.attr[key].i for key in ("seed", "seed2") if key in node.attr]
+    if seeds:
+        return not any(seeds)
+    try:  # Its default attrs were stripped.
+        return library.record(decode_node(node)).has(Trait.RANDOM)
+    except UnsupportedError:
+        return False
 
 
 def _members(item: GrapplerItem, graph: CheckedGraph) -> list[_Member]:
@@ -42,11 +47,12 @@ def _members(item: GrapplerItem, graph: CheckedGraph) -> list[_Member]:
     for name, node in nodes.items():
         if node.op in VARIABLES:
             kinds[name] = _Member(key_of(node), f"variable {node.attrs['dtype']}")
-        elif node.op.startswith("FIFOQueue"):
+        elif ops.has(node.op, Trait.QUEUE):
             kinds[name] = _Member(key_of(node), f"queue {node.attrs['component_types']}")
-        elif "seed" in node.attrs and node.source is not None and _is_unseeded(node.source):
+        elif node.attrs.get("seed") == 0 and not node.attrs.get("seed2"):
             kinds[name] = _Member(name, f"random {node.op}")
-    inner = [node for f in item.graph.library.function for node in f.node_def if _is_unseeded(node)]
+    bodies = (node for function in item.graph.library.function for node in function.node_def)
+    inner = [node for node in bodies if _is_unseeded(node, graph.library)]
     members = []
     if kinds:
         enqueues = [name for runner in item.queue_runners for name in runner.enqueue_op_name]
@@ -68,7 +74,12 @@ class Pairing:
 
     def original(self) -> GrapplerItem:
         """The original, with a seed for each random op that had none."""
-        return _relabelled(self._before, {member: member for member in self._members}, {})
+        return _relabelled(
+            self._before,
+            {member: member for member in self._members},
+            {},
+            self._before_graph.library,
+        )
 
     def candidates(self, after: GrapplerItem, graph: CheckedGraph) -> Iterator[GrapplerItem]:
         """The rewritten item under each pairing, the likeliest first."""
@@ -89,7 +100,7 @@ class Pairing:
         }
         for index, pairs in enumerate(pairings):
             if pairs not in pairings[:index]:
-                yield self._with_values(_relabelled(after, pairs, keys), pairs, keys)
+                yield self._with_values(_relabelled(after, pairs, keys, graph.library), pairs, keys)
 
     def _pairings(self, new: list[_Member], kept: set[_Member]) -> Iterator[dict[_Member, _Member]]:
         choices = []
@@ -134,7 +145,7 @@ class Pairing:
 
 
 def _relabelled(
-    item: GrapplerItem, pairs: dict[_Member, _Member], keys: dict[str, str]
+    item: GrapplerItem, pairs: dict[_Member, _Member], keys: dict[str, str], library: Library
 ) -> GrapplerItem:
     seeds = {m.name: t.name for m, t in pairs.items() if m.kind.startswith("random")}
     renamed = {
@@ -145,7 +156,7 @@ def _relabelled(
     graph = GraphDef()
     graph.CopyFrom(item.graph)
     for node in all_node_defs(graph):
-        if node.name in seeds and _is_unseeded(node):
+        if node.name in seeds and _is_unseeded(node, library):
             node.attr["seed"].i = _SEED
             node.attr["seed2"].i = zlib.crc32(seeds[node.name].encode()) + 1
     for node in graph.node:

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from grapple import ops
 from grapple.analysis.validation import CheckedGraph
 from grapple.model import dtypes
 from grapple.model.dtypes import Array, Computed
 from grapple.model.nodes import parse_ref
+from grapple.ops import Trait
 
 OWN = "the item's own"
 _MAX_VARIED_BYTES = 2**26  # A larger feed is kept as it is, rather than held twice.
@@ -42,7 +44,7 @@ def extra_trials(graph: CheckedGraph, feed: Mapping[str, Array], seed: int) -> I
     if not feed:
         return
     rng = np.random.default_rng(seed)
-    loops = any(node.op.endswith(("LoopCond", "While")) for node in graph.nodes.values())
+    loops = any(ops.has(node.op, Trait.LOOPS) for node in graph.nodes.values())
     for style in _STYLES:
         varied = {name: _vary(value, style, rng, loops) for name, value in feed.items()}
         if any(varied[name] is not value for name, value in feed.items()):
@@ -90,7 +92,7 @@ def _resized(
     free: dict[str, list[int]] = {}
     for name, value in feed.items():
         node = graph.nodes[parse_ref(name).node]
-        if node.op.startswith("Placeholder") and value.size and value.nbytes <= _MAX_VARIED_BYTES:
+        if ops.has(node.op, Trait.INPUT) and value.size and value.nbytes <= _MAX_VARIED_BYTES:
             dims = node.attrs["shape"].dims
             free[name] = [i for i in range(value.ndim) if dims is None or dims[i] is None]
     first = next((name for name, axes in free.items() if axes), None)

@@ -32,7 +32,7 @@ from grapple.verifier.subjects import Reruns, Subject
 from grapple.verifier.trials import OWN, Trial, extra_trials
 from grapple.verifier.verdict import Verdict, check_tolerance
 
-# For a graph with state or random ops, until a set of feeds gives informative results. The sets after
+# For a graph with state or random ops, until a set of feeds is informative. The sets after
 # that take one step, which is enough as the variables and queues are compared too.
 STEPS = 3
 _SAME_BITS = "every output has the same bits"

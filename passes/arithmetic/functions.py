@@ -2,21 +2,21 @@
 
 from math import prod
 
+from grapple import ops
 from grapple.expr import Expr, op, placeholder
 from grapple.model import dtypes
+from grapple.ops import Trait
 from grapple.ops.nn.fused import composable
 from grapple.passes.arithmetic.terms import (
     COMPLEX,
     POSITIVE,
-    RESHAPES,
-    SHUFFLES,
-    UNARY,
     K,
     M,
     X,
     Y,
     is_float,
     is_integer,
+    is_unary,
     may_fuse,
     reapply,
 )
@@ -26,7 +26,7 @@ from grapple.passes.engine.rules import rule
 x, y, axis, parts = variables("x y axis parts")
 
 _INVOLUTIONS = op["Neg|Conj|LogicalNot|Invert"]
-_IDEMPOTENT = op["Abs|Ceil|Floor|Relu|Relu6|Rint|Round|Snapshot|StopGradient|PreventGradient"]
+_IDEMPOTENT = op[ops.having(Trait.IDEMPOTENT)]
 _NEGATION = {
     "Equal": "NotEqual",
     "NotEqual": "Equal",
@@ -36,19 +36,15 @@ _NEGATION = {
     "LessEqual": "Greater",
 }
 _OPPOSITE = {"Max": "Min", "Min": "Max", "ArgMax": "ArgMin", "ArgMin": "ArgMax"}
-_MONOTONIC = op[
-    "Asinh|Atan|Ceil|Elu|Exp|Expm1|Floor|Neg|Relu|Relu6|Rint|Selu|Sigmoid|Sinh|Softplus|Tanh"
-]
+_MONOTONIC = op[ops.having(Trait.INCREASING | Trait.DECREASING, without=Trait.PARTIAL)]
 # Outside their domain these give a NaN, which an extreme taken first may skip.
-_MONOTONIC_IN_DOMAIN = op["Acos|Acosh|Asin|Atanh|Log|Log1p|Rsqrt|Sqrt"]
-_DECREASING = frozenset({"Neg", "Acos", "Rsqrt"})
-_UNARY_OPS = frozenset(UNARY.split("|"))
+_MONOTONIC_IN_DOMAIN = op[ops.having(Trait.PARTIAL)]
 # Each step copies the list of the steps before, so a very long chain is fused in pieces.
 _MAX_COMPOSED = 32
 
 
 def _cancelled_across(root: Value, x: Value) -> Expr | None:
-    if x.op not in RESHAPES | SHUFFLES or x.inputs[0].op != root.op:
+    if not ops.has(x.op, Trait.RESHAPES | Trait.SHUFFLES) or x.inputs[0].op != root.op:
         return None
     return reapply(x, x.inputs[0].inputs[0])
 
@@ -58,7 +54,9 @@ def _negated(test: Value) -> Expr:
 
 
 def _extreme_first(root: Value, f: Value, x: Value) -> Expr:
-    return reapply(f, reapply(root, x, op=_OPPOSITE[root.op] if f.op in _DECREASING else root.op))
+    return reapply(
+        f, reapply(root, x, op=_OPPOSITE[root.op] if ops.has(f.op, Trait.DECREASING) else root.op)
+    )
 
 
 def _has_an_extreme(f: Value, axis: Value) -> bool:
@@ -71,7 +69,7 @@ def _has_an_extreme(f: Value, axis: Value) -> bool:
 
 def _applied_once(root: Value, parts: list[Value]) -> Expr | None:
     first = parts[0]
-    if first.op not in _UNARY_OPS or all(part.ref == first.ref for part in parts):
+    if not is_unary(first.op) or all(part.ref == first.ref for part in parts):
         return None
     if any(part.op != first.op or may_fuse(part) for part in parts):
         return None

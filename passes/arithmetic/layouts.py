@@ -2,15 +2,17 @@
 
 from typing import Any
 
+from grapple import ops
 from grapple.expr import Expr, op, placeholder
 from grapple.model import dtypes
+from grapple.ops import Trait
 from grapple.passes.arithmetic.terms import (
     COMPLEX,
-    SHUFFLES,
     K,
     X,
     Y,
     Z,
+    family_of,
     is_real,
     reapply,
 )
@@ -96,13 +98,16 @@ def _cast_after(root: Value) -> Expr | None:
     if cast.op != "Cast" or cast.inputs[0].dtype.itemsize >= cast.dtype.itemsize:
         return None
     # A Transpose in front of a matrix product costs nothing, once it is a flag.
-    if any("MatMul" in reader.op for reader in root.graph.consumers(root.node.name)):
+    if any(
+        family_of(reader.op) == "matmul" or reader.op == "_FusedMatMul"
+        for reader in root.graph.consumers(root.node.name)
+    ):
         return None
     return reapply(cast, reapply(root, cast.inputs[0]))
 
 
 def _cast_before(root: Value, x: Value) -> Expr | None:
-    if x.op not in SHUFFLES or root.dtype.itemsize >= x.dtype.itemsize:
+    if not ops.has(x.op, Trait.SHUFFLES) or root.dtype.itemsize >= x.dtype.itemsize:
         return None
     return reapply(x, reapply(root, x.inputs[0]))
 

@@ -4,16 +4,17 @@ from typing import Any
 
 import numpy as np
 
+from grapple import ops
 from grapple.expr import Expr, op, placeholder
 from grapple.model import dtypes
+from grapple.ops import Trait
 from grapple.ops.array.slicing import Masks, slice_index, spell_out
 from grapple.ops.shapes import is_known, size_of
 from grapple.passes.arithmetic.terms import (
-    RESHAPES,
-    UNARY,
     X,
     Y,
     Z,
+    is_unary,
     reapply,
 )
 from grapple.passes.engine.matching import Value, constants, variables
@@ -24,6 +25,7 @@ ones, dims, multiples = constants("ones dims multiples")
 begin, end, strides, size = constants("begin end strides size")
 
 # TensorFlow's Tile accepts uint16, and then fails on it.
+_UNARY = op["|".join(filter(is_unary, ops.having(Trait.ELEMENTWISE).split("|")))]
 _TILED = frozenset(dtypes.DATA) - {dtypes.uint16}
 
 # Reshapes and repeats
@@ -36,11 +38,11 @@ def _needs_only_the_count(root: Value, shape: Value) -> bool:
 
 
 def _reshaped_once(x: Value, shape: Value) -> Expr | None:
-    return op.Reshape(x.inputs[0], shape) if x.op in RESHAPES else None
+    return op.Reshape(x.inputs[0], shape) if ops.has(x.op, Trait.RESHAPES) else None
 
 
 def _reshaped_after(f: Value, x: Value, shape: Value) -> Expr | None:
-    return op.Reshape(reapply(f, x.inputs[0]), shape) if x.op in RESHAPES else None
+    return op.Reshape(reapply(f, x.inputs[0]), shape) if ops.has(x.op, Trait.RESHAPES) else None
 
 
 def _tiled_by_ones(x: Value, ones: Value) -> Expr | None:
@@ -144,7 +146,7 @@ RULES = [
     ),
     rule(
         "merge-reshapes-across-unary",
-        op.Reshape(op[UNARY](x, name="f"), shape),
+        op.Reshape(_UNARY(x, name="f"), shape),
         _reshaped_after,
         when=_needs_only_the_count,
         example=op.Reshape(op.Tanh(op.Reshape(X, [6])), [3, 2]),

@@ -5,6 +5,7 @@ from typing import Any
 from grapple import ops
 from grapple.expr import Expr, placeholder
 from grapple.model import dtypes
+from grapple.ops import Trait
 from grapple.passes.engine.matching import Value
 
 X, Y, Z = (placeholder(name, [2, 3]) for name in "xyz")
@@ -12,15 +13,6 @@ K, M, N = (placeholder(name, [2, 3], "int32") for name in "kmn")
 POSITIVE = placeholder("p", value=[[0.25, 1.0, 2.0], [3.5, 0.75, 9.0]])
 COMPLEX = placeholder("c", [2, 3], "complex64")
 
-# Elementwise, with one input, and no attr but the dtype that they keep.
-UNARY = (
-    "Abs|Acos|Acosh|Asin|Asinh|Atan|Atanh|Ceil|Conj|Cos|Cosh|Digamma|Elu|Erf|Erfc|Exp|Expm1|Floor|"
-    "Inv|Invert|Lgamma|Log|Log1p|LogicalNot|Neg|Reciprocal|Relu|Relu6|Rint|Round|Rsqrt|Selu|"
-    "Sigmoid|Sign|Sin|Sinh|Softplus|Softsign|Sqrt|Square|Tan|Tanh"
-)
-# These keep each element of their first input, in the same order or in another.
-RESHAPES = frozenset({"Reshape", "ExpandDims", "Squeeze"})
-SHUFFLES = frozenset({"Transpose", "ReverseV2", "DepthToSpace", "SpaceToDepth"})
 
 _ACTIVATIONS = frozenset({"Relu", "Relu6", "Elu", "Tanh", "Sigmoid"})
 
@@ -45,7 +37,24 @@ def may_fuse(value: Value) -> bool:
     source = value.inputs[0]
     if source.op in ("Add", "AddV2"):
         return any(term.value is not None for term in source.inputs)
-    return source.op.startswith(("BiasAdd", "FusedBatchNorm", "_Fused"))
+    is_fused = "fused_ops" in source.attrs or family_of(source.op) == "batchnorm"
+    return bool(source.op) and (is_fused or source.op in ("BiasAdd", "BiasAddV1"))
+
+
+def family_of(op: str) -> str:
+    record = ops.find(op)
+    return record.family if record else ""
+
+
+def is_unary(op: str) -> bool:
+    """Elementwise, with one input, and no attr but the dtype that it keeps."""
+    record = ops.find(op)
+    if record is None or not record.has(Trait.ELEMENTWISE) or record.signature.attrs.keys() - {"T"}:
+        return False
+    first, *rest = (
+        argument[1:] for argument in (*record.signature.inputs, *record.signature.outputs)
+    )
+    return rest == [first]
 
 
 def reapply(value: Value, *first: Any, op: str = "", **changed: Any) -> Expr:

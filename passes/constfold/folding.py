@@ -2,13 +2,11 @@
 
 import numpy as np
 
-from grapple import ops
-from grapple.errors import GrappleError
 from grapple.limits import MAX_RANK
 from grapple.model import dtypes
 from grapple.model.dtypes import Array
 from grapple.model.nodes import Node
-from grapple.ops.context import Alone
+from grapple.ops import forms
 from grapple.ops.shapes import size_of
 from grapple.passes.engine.rewriter import Rewriter
 
@@ -57,17 +55,8 @@ def _evaluate(graph: Rewriter, node: Node) -> list[Array]:
 
 def compute(node: Node, inputs: list[Array]) -> list[Array]:
     """A pure node's outputs, or nothing unless TensorFlow is sure to compute the same."""
-    record = ops.all_ops()[node.op]
-    extra = {"ctx": Alone()} if record.wants_context else {}
-    try:
-        with np.errstate(all="ignore"):
-            if not record.is_defined(inputs, node.attrs):
-                return []
-            values = [
-                np.asarray(y) for y in record.call(record.kernel, inputs, node.attrs, **extra)
-            ]
-    except (ValueError, IndexError, ArithmeticError, MemoryError, GrappleError):
-        return []
+    with np.errstate(all="ignore"):
+        values = forms.compute(node.attrs, inputs)
     moves_only = node.op in ("Identity", "Reshape", "Transpose")
     if not moves_only and any(map(has_subnormals, [*inputs, *values])):
         return []

@@ -15,6 +15,7 @@ from grapple.model.dtypes import Array, DType
 from grapple.model.nodes import Node, Ports, Ref
 from grapple.model.tensors import Shape
 from grapple.ops import Trait
+from grapple.ops.forms import checked_ports
 from grapple.ops.shapes import Static
 from grapple.ops.signature import Signature
 from grapple.passes.engine.rewriter import Rewriter
@@ -46,12 +47,7 @@ def constants(names: str) -> list[Var]:
 
 def ports_of(node: Node) -> Ports:
     """The dtypes of a node's inputs and outputs. Empty if its op is unknown."""
-    if node.ports is None and (record := ops.find(node.op)):
-        node.ports = (
-            record.signature.input_dtypes(node.attrs),
-            record.signature.output_dtypes(node.attrs),
-        )
-    return node.ports or ([], [])
+    return checked_ports(node.attrs) or ([], [])
 
 
 class Value(Tensor):

@@ -174,8 +174,9 @@ class Application:
                 waits = controls if computed.isdisjoint(node.predecessors()) else ()
             else:
                 waits = tuple(dict.fromkeys(controls + anchor)) if key == self._in_place else anchor
-            node.name, node.inputs = names[key], tuple(map(final, node.inputs))
-            node.controls, node.device = waits, root.device
+            inputs, device = tuple(map(final, node.inputs)), node.device or root.device
+            waits += tuple(names.get(name, name) for name in node.controls)
+            node = Node(names[key], node.op, inputs, node.attrs, waits, device)
             graph.replace(node) if key == self._in_place else graph.add(node)
         if not self._in_place:
             graph.forward(root, [final(result.ref) for result in self._results], controls)

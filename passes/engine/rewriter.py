@@ -17,13 +17,22 @@ from grapple.model.dtypes import Array, DType
 from grapple.model.graph import Graph
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import Node, Ref, encode_nodes, parse_ref
-from grapple.model.order import ENTERS, EXITS, MERGES, PLACEHOLDERS, forward_predecessors, postorder
+from grapple.model.order import (
+    ENTERS,
+    EXITS,
+    MERGES,
+    PLACEHOLDERS,
+    SWITCHES,
+    forward_predecessors,
+    postorder,
+)
 from grapple.ops import Trait
 from grapple.ops.shapes import Static
 from grapple.passes.engine.metadata import drop_stale_colocation, trimmed_meta
 from grapple.protos import FunctionDefLibrary
 
-_FORWARDING = frozenset({"Identity", "IdentityN", "Snapshot", "StopGradient"})
+_FORWARDING = frozenset(ops.having(Trait.FORWARDS).split("|"))
+_INPUT = Trait.INPUT
 # They aren't pure, but running them does nothing.
 _IDLE = PLACEHOLDERS | {"VarHandleOp"}
 
@@ -124,7 +133,7 @@ class Rewriter(Graph):
     def is_pure(self, node: Node) -> bool:
         """Whether the node only computes a function of its inputs, whenever it runs."""
         record = ops.find(node.op)
-        if record is None or not record.pure or node.op.startswith("Placeholder"):
+        if record is None or not record.pure or record.has(_INPUT):
             return False
         return not self.reads_reference(node)
 
@@ -262,7 +271,7 @@ class Rewriter(Graph):
             return ()
         if source.op == "Const":
             return source.controls
-        if "Switch" not in source.op:
+        if source.op not in SWITCHES:
             return (ref.node,)
         # A Switch runs whichever way it goes. Only a node on its port tells the branches apart.
         for anchor in self.consumers(ref.node):

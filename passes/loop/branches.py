@@ -81,7 +81,7 @@ class _Deadness:
         self._ports = {Ref(name, 1 - port) for name, port in taken.items()}
         self.nodes: set[str] = set()
         spared = self._spread()
-        undecided = [n for n, node in graph.nodes.items() if "Switch" in node.op and n not in taken]
+        undecided = [n for n, node in graph.nodes.items() if node.op in SWITCHES and n not in taken]
         self._in_doubt = graph.descendants(undecided + spared)
         self._effects = self._effects_before()
 
@@ -159,9 +159,8 @@ class _Deadness:
 
 def _has_effect(node: Node) -> bool:
     record = ops.find(node.op)
-    if record is None or record.has(Trait.WRITES | Trait.ASSERTS | Trait.CALLS | Trait.BLOCKS):
-        return True
-    return node.op.startswith("Print")
+    effects = Trait.WRITES | Trait.ASSERTS | Trait.CALLS | Trait.BLOCKS | Trait.PRINTS
+    return record is None or record.has(effects)
 
 
 def _drop_dead_inputs(graph: Rewriter, merge: Node, deadness: _Deadness) -> None:

@@ -7,25 +7,13 @@ from typing import Any
 from grapple import ops
 from grapple.model.nodes import Node, Ref
 from grapple.model.order import MERGES, SWITCHES
+from grapple.ops import Trait
 from grapple.ops.shapes import size_of
 from grapple.passes.engine.rewriter import Rewriter
 
 # Rules look at scalars, axes and shapes. A copy of anything larger would only take space.
 _MAX_MOVED_ELEMENTS = 64
 _MAX_MOVED_CONTROLS = 4
-
-# A hoisted op also runs for a loop of no iterations, so it must not be able to fail.
-_NEVER_FAIL = frozenset(
-    {"Abs", "Ceil", "Floor", "LogicalNot", "Neg", "Sign", "Square", "Cast"}
-    | {"Cos", "Erf", "Exp", "Expm1", "Log", "Log1p", "Rsqrt", "Sin", "Sqrt"}
-    | {"Elu", "Relu", "Relu6", "Sigmoid", "Softplus", "Tanh"}
-    | {"OnesLike", "Rank", "Shape", "Size", "ZerosLike"}
-)
-_FAIL_BY_SHAPE_ONLY = frozenset(
-    {"Add", "AddV2", "MatMul", "Maximum", "Minimum", "Mul", "SquaredDifference", "Sub"}
-    | {"Equal", "Greater", "GreaterEqual", "Less", "LessEqual", "NotEqual"}
-    | {"LogicalAnd", "LogicalOr"}
-)
 
 
 def _is_invariant(graph: Rewriter, node: Node) -> bool:
@@ -77,7 +65,7 @@ def _readers(graph: Rewriter, enter: Node) -> list[Node]:
 def hoist_invariants(graph: Rewriter) -> None:
     """Computes before a loop what it would compute again in every iteration."""
     for node in graph:
-        if node.op not in _NEVER_FAIL and node.op not in _FAIL_BY_SHAPE_ONLY:
+        if not ops.has(node.op, Trait.NEVER_FAILS):  # It would run for a loop of no trips too.
             continue
         sources = list(dict.fromkeys(graph[ref.node] for ref in node.inputs))
         enters = [source for source in sources if _is_invariant(graph, source)]
@@ -102,7 +90,7 @@ def _can_hoist(
         return False
     if controls and any(x.op in MERGES or not ops.find(x.op) for x in graph.consumers(node.name)):
         return False
-    return node.op in _NEVER_FAIL or _shapes_fit(graph, node)
+    return len(node.inputs) == 1 or _shapes_fit(graph, node)
 
 
 def _shapes_fit(graph: Rewriter, node: Node) -> bool:

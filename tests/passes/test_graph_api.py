@@ -4,10 +4,13 @@ import dataclasses
 import gc
 
 import networkx as nx
+import numpy as np
 import pytest
 
 import grapple
+from grapple import ops
 from grapple.expr import item, op, placeholder
+from grapple.ops.signature import Signature
 from grapple.rules import Rewriter, graph_pass
 from grapple.testing import assert_graphs_equal, assert_op_counts, assert_preserves
 from grapple.yielders import TrivialTestGraphInputYielder
@@ -104,3 +107,15 @@ def test_a_users_pass_runs_under_the_users_collector():
     seen, staged = [], next(iter(TrivialTestGraphInputYielder(2500, 1)))
     grapple.optimize(staged, ["cse", graph_pass("look")(lambda _: seen.append(gc.get_threshold()))])
     assert set(seen) == {gc.get_threshold()}
+
+
+@pytest.mark.parametrize("name", ["PlaceholderScale", "QueueTick", "RandomSwitchPrint"])
+def test_an_ops_name_decides_nothing(name, monkeypatch):
+    signature = Signature(
+        "-> y: float32" if name == "QueueTick" else "x: float32 -> y: float32", {}
+    )
+    traits = ops.Trait.STATEFUL if name == "QueueTick" else ops.Trait.NONE
+    record = ops.Op(name, signature, lambda *x: np.float32(sum(x) * 2), traits)
+    monkeypatch.setitem(ops.all_ops(), name, record)
+    after = assert_preserves("default", item(op[name](*[1.5] * len(signature.inputs)) + x))
+    assert_op_counts(after, **{name: int(name == "QueueTick")})

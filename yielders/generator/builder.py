@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,11 @@ from grapple.model import dtypes
 from grapple.model.attrs import Attrs, ShapeAttr
 from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import Node, Ref, parse_ref
-from grapple.model.tensors import Shape
+from grapple.model.nodes import Form, Node, Ref, amend, encode_nodes, parse_ref
 from grapple.ops import Op, all_ops
-from grapple.ops.forms import Form, flatten, form_of
+from grapple.ops.forms import flatten, form_of
 from grapple.ops.sampling import Draw
 from grapple.protos import FunctionDefLibrary, QueueRunnerDef
-from grapple.yielders.generator.encoding import encode
 from grapple.yielders.generator.menu import Menu
 from grapple.yielders.generator.screening import Screen
 from grapple.yielders.generator.values import Region, Value
@@ -44,7 +41,6 @@ class Builder:
         self.effects: list[tuple[Node, int]] = []
         self.gates: list[tuple[Node, int]] = []
         self.eager = False  # The next node takes one for certain.
-        self._forms: dict[Node, Form] = {}
         self._regions = {self.top}
         self._prefix = prefix
         self._counts: dict[str, int] = {}
@@ -63,7 +59,7 @@ class Builder:
 
     def name(self, stem: str) -> str:
         count = self._counts[stem] = self._counts.get(stem, -1) + 1
-        return _numbered(self._prefix, stem, count)
+        return f"{self._prefix}{stem}_{count}" if count else self._prefix + stem
 
     @contextmanager
     def inside(self, region: Region) -> Iterator[None]:
@@ -86,9 +82,7 @@ class Builder:
         return node
 
     def _node(self, stem: str, form: Form, inputs: tuple[Ref, ...]) -> Node:
-        node = Node(self.name(stem), form.op, inputs, form.attrs)
-        self._forms[node] = form
-        return node
+        return Node(self.name(stem), form.op, inputs, form)
 
     def offer(self, node: Node, value: Array, port: int = 0, like: Value | None = None) -> Value:
         """Offers an output of such a node to later ops."""
@@ -133,7 +127,10 @@ class Builder:
         dims: Any = x.declared or shape
         if self._vague and not x.declared and d.flip(self._vague):
             dims = None if d.flip(0.15) else tuple([None if d.flip(0.6) else dim for dim in shape])
-        node = self._node("x", _declaring("Placeholder", x.dtype, dims), ())
+        declared = {"shape": ShapeAttr(dims)}
+        node = self._node(
+            "x", form_of(all_ops()["Placeholder"], [], {"dtype": x.dtype, **declared}), ()
+        )
         if self._fed_inside and d.flip(0.3):  # A pass that folds through this sees another value.
             # TensorFlow's import reads an integer Const as an axis or a size, fed or not.
             stale = x.value if x.dtype.kind == "i" else d.values(shape, x.dtype, 0)
@@ -147,7 +144,7 @@ class Builder:
         self.feed[node.name] = x.value
         # Grappler doesn't trust a Placeholder's shape, and most of its rewrites need one.
         if dims is not None and self._shaped and d.flip(self._shaped):
-            form = _declaring("EnsureShape", x.dtype, dims)
+            form = form_of(all_ops()["EnsureShape"], [x], declared)
             node = self._node("EnsureShape", form, (parse_ref(node.name),))
             self.top.nodes.append(node)
         self.top.pool.append(x)
@@ -162,20 +159,21 @@ class Builder:
         if self.gates and (d.flip(0.35) or (self.eager and node.op != "Const")):
             self.eager = False
             effect, waits = self.gates.pop()
-            node.controls = (effect.name,)
+            amend(node, controls=(effect.name,))
             for x in outputs:
                 x.varies = True
         elif self._edges and top.pool and d.flip(self._edges):
             other = d.choice(top.pool)
             assert other.node is not None
             if other.node.op == "Placeholder" or str(other.ref) not in self.feed:
-                node.controls, waits = (other.node.name,), other.after
+                amend(node, controls=(other.node.name,))
+                waits = other.after
                 for x in outputs:
                     x.varies |= other.varies
         for x in outputs:
             x.after |= waits
         if self._devices:
-            node.device = d.choice(_DEVICES)
+            amend(node, device=d.choice(_DEVICES))
 
     def apply(
         self,
@@ -212,7 +210,7 @@ class Builder:
                 outputs.append(y)
         self._place(node, outputs)
         region.pool += outputs
-        region.computed.append((form, node))
+        region.computed.append(node)
         self.ops += 1
         if self._fed_inside and region is self.top and self.draw.flip(self._fed_inside):
             self._feed_instead(self.draw.choice(outputs))
@@ -262,31 +260,18 @@ class Builder:
         for x in sinks:
             if waiting or str(x.ref) in self.feed or d.flip(0.85):
                 out = self._node("out", form_of(identity, [x]), (x.ref,))
-                out.controls = tuple(waiting)
+                amend(out, controls=tuple(waiting))
                 self.top.nodes.append(out)
                 fetch.append(out.name)
                 waiting = []
             else:
                 fetch.append(str(x.ref))
-        graph = encode(self.top.nodes, self._forms)
-        if self.library.function:
-            graph.library.CopyFrom(self.library)
+        graph = encode_nodes(self.top.nodes, None, self.library if self.library.function else None)
         for region in self._regions:
             region.forget()
         return GrapplerItem(
             "", graph, self.feed, fetch, self.init_ops, [], self.runners, self.variables
         )
-
-
-@lru_cache(maxsize=4096)
-def _numbered(prefix: str, stem: str, count: int) -> str:
-    return f"{prefix}{stem}_{count}" if count else prefix + stem
-
-
-@lru_cache(maxsize=8192)
-def _declaring(op: str, dtype: dtypes.DType, dims: Shape) -> Form:
-    typed = {"dtype" if op == "Placeholder" else "T": dtype}
-    return Form(all_ops()[op], typed | {"shape": ShapeAttr(dims)})
 
 
 def _has_finite(x: Value) -> bool:

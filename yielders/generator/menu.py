@@ -145,7 +145,7 @@ def _records(names: list[str] | None) -> list[Op]:
     registry = ops.all_ops()
     if names is None:
         # TensorFlow's internal ops are what Grappler writes. Random ops are a feature.
-        usual = [n for n, r in registry.items() if r.make and r.pure and not n.startswith("_")]
+        usual = [n for n, r in registry.items() if r.make and r.pure and not r.is_internal]
         return [registry[name] for name in sorted(usual)]
     for name in names:
         if name not in registry:

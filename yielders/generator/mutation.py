@@ -9,7 +9,7 @@ from grapple.errors import GrappleError
 from grapple.interpreter.recording import Recorder
 from grapple.model import dtypes
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import Node, Nodes, decode_nodes, encode_nodes
+from grapple.model.nodes import Node, Nodes, amend, decode_nodes, encode_nodes
 from grapple.model.order import ENTERS, SWITCHES, topological
 from grapple.ops import all_ops
 from grapple.ops.sampling import Draw, Source
@@ -96,5 +96,5 @@ class Mutator:
                 y = (builder.apply(p.choice(options), inputs, like=x) or [y])[0]
             else:
                 y = p.follow(y, p.menu.unary, like=x)
-        node.inputs = tuple(y.ref if i == position else old for i, old in enumerate(node.inputs))
+        amend(node, inputs=(*node.inputs[:position], y.ref, *node.inputs[position + 1 :]))
         return y is not x

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from grapple.errors import GrappleError
+from grapple.errors import InvalidGraphError
 from grapple.model import dtypes
 from grapple.model.dtypes import Array
-from grapple.ops.context import Alone
-from grapple.ops.forms import Form
+from grapple.model.nodes import Form
+from grapple.ops import all_ops
+from grapple.ops.forms import checked_ports, compute
 from grapple.ops.sampling import Draw
 from grapple.yielders.generator.menu import Menu
 from grapple.yielders.generator.values import Value
 
 MAX_ELEMENTS = 512
 _MAX_RANK = 5  # Past this, many of TensorFlow's kernels refuse.
-_ALONE = Alone()
 
 
 class Screen:
@@ -26,22 +26,22 @@ class Screen:
     def outputs(self, form: Form, inputs: Sequence[Value]) -> list[Array]:
         """What a node would give, or nothing if it is not to be added."""
         name, allowed = form.op, self._menu.dtype_set
-        if not form.fits or name not in self._menu.allowed:
+        if name not in self._menu.allowed or not _fits(form, inputs):
             return []
         arrays = []
         for x in inputs:
             if x.node is None and not x.constant and x.dtype not in allowed:
                 return []
             arrays.append(x.value)
-        if "Conv" in name and _upsets_onednn(name, inputs):
+        if all_ops()[name].family == "conv" and _upsets_onednn(name, inputs):
             return []
-        values = evaluate(form, arrays)
+        values = compute(form, arrays)
         for y in values:
             if y.size > self.max_elements or y.ndim > _MAX_RANK or y.dtype not in allowed:
                 return []
         if not values or not values[0].size:
             # TensorFlow refuses some windows that don't fit, depending on the CPU.
-            return [] if "padding" in form.attrs else values
+            return [] if "padding" in form else values
         return values if self._is_informative(values[0]) else []
 
     def _is_informative(self, value: Array) -> bool:
@@ -60,6 +60,14 @@ class Screen:
         return finite * 2 >= value.size or self._draw.flip(0.8 if finite else 0.5)
 
 
+def _fits(form: Form, inputs: Sequence[Value]) -> bool:
+    try:
+        ports = checked_ports(form)
+    except InvalidGraphError:
+        return False
+    return ports is not None and ports[0] == [x.dtype for x in inputs]
+
+
 def _upsets_onednn(convolution: str, inputs: Sequence[Value]) -> bool:
     if convolution == "DepthwiseConv2dNative" and inputs[1].value.shape[2:] == (1, 1):
         return True  # It would mistake a later Conv2D of these sizes for this one.
@@ -71,17 +79,3 @@ def _pads_batch_or_depth(x: Value) -> bool:
     if x.node is None or x.node.op != "Pad" or not x.sources:
         return False
     return bool(x.value.ndim > 1 and x.sources[1].value[[0, -1]].any())
-
-
-def evaluate(form: Form, inputs: list[Array]) -> list[Array]:
-    """An op's outputs, or nothing if TensorFlow would refuse or leave the result open."""
-    record = form.record
-    try:
-        result = form.kernel(*inputs, ctx=_ALONE) if record.wants_context else form.kernel(*inputs)
-    except (ValueError, IndexError, ArithmeticError, GrappleError):
-        return []
-    if record.defined is not None and not record.is_defined(inputs, form.attrs):
-        return []
-    if record.signature.one_output:
-        return [np.asarray(result)]
-    return [np.asarray(y) for y in record.signature.flatten(result)]

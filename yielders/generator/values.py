@@ -8,7 +8,6 @@ from grapple.model import dtypes
 from grapple.model.dtypes import Array
 from grapple.model.nodes import Node, Ref, parse_ref
 from grapple.model.tensors import Shape
-from grapple.ops.forms import Form
 
 
 class Value:
@@ -51,7 +50,7 @@ class Region:
     pivot: tuple[str, ...] = ()  # the control inputs that tie a Const to it
     pool: list[Value] = field(default_factory=list)
     brought: dict[Value, Value] = field(default_factory=dict)
-    computed: list[tuple[Form, Node]] = field(default_factory=list)
+    computed: list[Node] = field(default_factory=list)
 
     def forget(self) -> None:
         """Its tensors point back at it, and all of them would wait for the cycle collector."""

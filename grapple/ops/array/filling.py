@@ -45,7 +45,14 @@ def fill(dims: Array, value: Array) -> Array:
     return result
 
 
-@op("ZerosLike", "x: T -> y: T", T=ANY, traits=Trait.EXACT, infer=same_shape, make=unary)
+@op(
+    "ZerosLike",
+    "x: T -> y: T",
+    T=ANY,
+    traits=Trait.EXACT | Trait.NEVER_FAILS,
+    infer=same_shape,
+    make=unary,
+)
 def zeros_like(x: Array) -> Array:
     return tensors.zeros(x.shape, x.dtype)
 
@@ -54,7 +61,7 @@ def zeros_like(x: Array) -> Array:
     "OnesLike",
     "x: T -> y: T",
     T=(*NUMBERS, dtypes.bool_),
-    traits=Trait.EXACT,
+    traits=Trait.EXACT | Trait.NEVER_FAILS,
     infer=same_shape,
     make=unary,
 )

@@ -269,6 +269,7 @@ def _select_shape(condition: Static, t: Static, e: Static) -> Shape:
     traits=Trait.EXACT,
     infer=_select_shape,
     make=_make_select,
+    family="select",
 )
 def select(condition: Array, t: Array, e: Array) -> Array:
     """A vector condition picks whole rows, where broadcasting would pick columns."""
@@ -295,6 +296,7 @@ def _make_select_v2(d: Draw) -> Sample:
     traits=Trait.EXACT | Trait.ELEMENTWISE,
     infer=lambda c, t, e: broadcast_shapes(c.shape, broadcast_shapes(t.shape, e.shape)),
     make=_make_select_v2,
+    family="select",
 )
 def select_v2(condition: Array, t: Array, e: Array) -> Array:
     check_tensor_size(np.broadcast(condition, t, e).shape, t.itemsize)

@@ -61,6 +61,7 @@ def _make_concat_v2(d: Draw) -> Sample:
     infer=_concatenated,
     make=_make_concat_v2,
     inverse="Split",
+    family="concat",
 )
 def concat_v2(values: list[Array], axis: Array) -> Array:
     check_tensor_size([sum([x.size for x in values])], values[0].itemsize)
@@ -82,6 +83,7 @@ def _make_concat(d: Draw) -> Sample:
     infer=lambda axis, values: _concatenated(values, axis),
     make=_make_concat,
     inverse="Split",
+    family="concat",
 )
 def concat(axis: Array, values: list[Array]) -> Array:
     return concat_v2(values, axis)
@@ -196,6 +198,7 @@ def _make_split(d: Draw) -> Sample:
     infer=_split_shapes,
     make=_make_split,
     inverse="ConcatV2",
+    family="split",
 )
 def split(axis: Array, x: Array, *, num_split: int) -> list[Array]:
     at = normalize_axis(read_int(axis, "split_dim"), x.ndim)
@@ -253,6 +256,7 @@ def _make_split_v(d: Draw) -> Sample:
     infer=_split_v_shapes,
     make=_make_split_v,
     inverse="ConcatV2",
+    family="split",
 )
 def split_v(x: Array, sizes: Array, axis: Array, *, num_split: int) -> list[Array]:
     at = read_axis(axis, x.ndim)

@@ -125,6 +125,7 @@ def pad_with(x: Array, margins: list[list[int]], value: Array | None = None) -> 
     traits=Trait.EXACT,
     infer=_padded,
     make=_make_pad,
+    family="pad",
 )
 @op(
     "PadV2",
@@ -134,6 +135,7 @@ def pad_with(x: Array, margins: list[list[int]], value: Array | None = None) -> 
     traits=Trait.EXACT,
     infer=_padded,
     make=_make_pad_v2,
+    family="pad",
 )
 def pad(x: Array, paddings: Array, value: Array | None = None) -> Array:
     require(value is None or value.ndim == 0, "constant_values must be a scalar")
@@ -156,6 +158,7 @@ def _make_mirror_pad(d: Draw) -> Sample:
     traits=Trait.EXACT,
     infer=_padded,
     make=_make_mirror_pad,
+    family="pad",
 )
 def mirror_pad(x: Array, paddings: Array, *, mode: str) -> Array:
     margins = read_margins(paddings, "paddings", x.ndim)
@@ -188,6 +191,7 @@ def _make_reverse(d: Draw) -> Sample:
     imported=lambda x, dims: unify([x.shape, shape_from_value(Static(None, dims.shape))]),
     make=_make_reverse,
     inverse="Reverse",
+    family="reverse",
 )
 def reverse(x: Array, dims: Array) -> Array:
     if not x.ndim:
@@ -214,12 +218,13 @@ def _make_reverse_v2(d: Draw) -> Sample:
     "tensor: T, axis: Tidx -> output: T",
     Tidx=INDEX,
     T=DATA,
-    traits=Trait.EXACT,
+    traits=Trait.EXACT | Trait.SHUFFLES,
     ranks={"axis": 1},
     infer=same_shape,
     imported=_reversed_shape,
     make=_make_reverse_v2,
     inverse="ReverseV2",
+    family="reverse",
 )
 def reverse_v2(x: Array, axes: Array) -> Array:
     index = [_WHOLE] * x.ndim

@@ -23,7 +23,7 @@ def _make_query(d: Draw) -> Sample:
     "input: T -> output: out_type",
     T=ANY,
     out_type=INDEX,
-    traits=Trait.EXACT,
+    traits=Trait.EXACT | Trait.NEVER_FAILS | Trait.SHAPE_ONLY,
     infer=lambda x: (x.rank,),
     make=_make_query,
 )
@@ -42,7 +42,7 @@ def _make_shape_n(d: Draw) -> Sample:
     N=Attr("int", minimum=1),
     T=ANY,
     out_type=INDEX,
-    traits=Trait.EXACT,
+    traits=Trait.EXACT | Trait.SHAPE_ONLY,
     infer=lambda inputs: [(x.rank,) for x in inputs],
     make=_make_shape_n,
 )
@@ -55,7 +55,7 @@ def shape_n(inputs: list[Array | Handle], *, out_type: DType) -> list[Array]:
     "input: T -> output: out_type",
     T=ANY,
     out_type=INDEX,
-    traits=Trait.EXACT,
+    traits=Trait.EXACT | Trait.NEVER_FAILS | Trait.SHAPE_ONLY,
     infer=scalar_shape,
     make=_make_query,
 )
@@ -64,7 +64,14 @@ def size(x: Array | Handle, *, out_type: DType) -> Array:
     return np.array(x.size, out_type)
 
 
-@op("Rank", "input: T -> output: int32", T=ANY, traits=Trait.EXACT, infer=scalar_shape, make=unary)
+@op(
+    "Rank",
+    "input: T -> output: int32",
+    T=ANY,
+    traits=Trait.EXACT | Trait.NEVER_FAILS | Trait.SHAPE_ONLY,
+    infer=scalar_shape,
+    make=unary,
+)
 def rank(x: Array | Handle) -> Array:
     return np.array(x.ndim, dtypes.int32)
 

@@ -63,6 +63,7 @@ def _make_slice(d: Draw) -> Sample:
     ranks={"begin": 1, "size": 1},
     infer=_slice_shape,
     make=_make_slice,
+    family="slice",
 )
 def slice_(x: Array, begin: Array, size: Array) -> Array:
     starts, sizes = read_ints(begin, "begin", x.ndim), read_ints(size, "size", x.ndim)
@@ -230,6 +231,7 @@ def _make_strided_slice(d: Draw) -> Sample:
     infer=_strided_shape,
     make=_make_strided_slice,
     **Masks._field_defaults,
+    family="slice",
 )
 @_with_masks
 def strided_slice(x: Array, begin: Array, end: Array, strides: Array, masks: Masks) -> Array:

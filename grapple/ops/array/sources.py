@@ -33,7 +33,14 @@ def const(*, value: Array) -> Array:
     return value
 
 
-@op("Placeholder", "-> output: dtype", dtype=ANY, shape=ShapeAttr(None), infer=_declared_shape)
+@op(
+    "Placeholder",
+    "-> output: dtype",
+    dtype=ANY,
+    shape=ShapeAttr(None),
+    infer=_declared_shape,
+    traits=Trait.INPUT,
+)
 @op(
     "PlaceholderV2",
     "-> output: dtype",
@@ -41,6 +48,7 @@ def const(*, value: Array) -> Array:
     shape=ShapeAttr,
     infer=_declared_shape,
     retired=23,
+    traits=Trait.INPUT,
 )
 def placeholder() -> Array:
     raise FeedError("it needs a feed")
@@ -66,7 +74,7 @@ def _make_shaped(d: Draw) -> Sample:
     "input: dtype -> output: dtype",
     dtype=ANY,
     shape=ShapeAttr,
-    traits=Trait.EXACT,
+    traits=Trait.EXACT | Trait.INPUT,
     infer=_default_shape,
     make=_make_shaped,
 )
@@ -81,17 +89,15 @@ def identity(x: Any) -> Any:
     return x
 
 
-def _passing(name: str, allowed: Attr = ANY, **attrs: Any) -> None:
-    signature = "input: T -> output: T"
-    op(name, signature, T=allowed, traits=Trait.EXACT, infer=same_shape, make=unary, **attrs)(
-        identity
-    )
+def _passing(name: str, traits: Trait, allowed: Attr = ANY, **attrs: Any) -> None:
+    record = {"traits": traits | Trait.EXACT, "infer": same_shape, "make": unary}
+    op(name, "input: T -> output: T", T=allowed, **record, **attrs)(identity)
 
 
-_passing("Identity")
-_passing("Snapshot", types((*dtypes.NUMBERS, dtypes.bool_)))
-_passing("StopGradient")
-_passing("PreventGradient", message="")
+_passing("Identity", Trait.FORWARDS)
+_passing("Snapshot", Trait.FORWARDS | Trait.IDEMPOTENT, types((*dtypes.NUMBERS, dtypes.bool_)))
+_passing("StopGradient", Trait.FORWARDS | Trait.IDEMPOTENT)
+_passing("PreventGradient", Trait.IDEMPOTENT, message="")
 
 
 def _ensured_shape(x: Static, *, shape: ShapeAttr) -> Shape:
@@ -122,7 +128,7 @@ op(
     "IdentityN",
     "input: T -> output: T",
     T=_SOME_TYPES,
-    traits=Trait.EXACT,
+    traits=Trait.EXACT | Trait.FORWARDS,
     infer=lambda inputs: [x.shape for x in inputs],
     make=_make_identity_n,
 )(identity)
@@ -163,7 +169,7 @@ def check_numerics(x: Array, *, message: str) -> Array:
     message="",
     first_n=-1,
     summarize=3,
-    traits=Trait.STATEFUL | Trait.EXACT,
+    traits=Trait.STATEFUL | Trait.EXACT | Trait.PRINTS,
     infer=same_shape,
 )
 def print_(x: Array, data: list[Array]) -> Array:
@@ -177,7 +183,7 @@ def print_(x: Array, data: list[Array]) -> Array:
     output_stream="stderr",
     end="\n",
     ranks={"input": 0},
-    traits=Trait.STATEFUL,
+    traits=Trait.STATEFUL | Trait.PRINTS,
 )
 def print_v2(text: Array) -> None:
     """Writes nothing: `output_stream` can name a file, and a graph is only data."""

@@ -56,6 +56,7 @@ def _register(call_name: str, prefix: str, traits: Trait) -> None:
         config="",
         config_proto="",
         executor_type="",
+        family="call",
         **lists,
     )(call)
     op(
@@ -82,7 +83,7 @@ def _register(call_name: str, prefix: str, traits: Trait) -> None:
         body=Function,
         output_shapes=_SHAPES,
         parallel_iterations=10,
-        traits=traits,
+        traits=traits | Trait.LOOPS,
     )(while_)
 
 

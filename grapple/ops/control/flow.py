@@ -73,7 +73,11 @@ def _register(prefix: str, t: str) -> None:
 _register("", "T")
 _register("Ref", "ref T")
 op("RefIdentity", "input: ref T -> output: ref T", T=ANY, traits=_FLOW, infer=same_shape)(identity)
-op("LoopCond", "input: bool -> output: bool", traits=_FLOW, ranks={"input": 0}, infer=same_shape)(
-    identity
-)
+op(
+    "LoopCond",
+    "input: bool -> output: bool",
+    traits=_FLOW | Trait.LOOPS,
+    ranks={"input": 0},
+    infer=same_shape,
+)(identity)
 op("ControlTrigger", "->", traits=_FLOW)(no_op)

@@ -52,17 +52,32 @@ def _squared_difference(x: Array, y: Array) -> Computed:
     return difference * (difference.conj() if x.dtype.kind == "c" else difference)
 
 
-binary("Add", _add, (*FLOATS, *SIGNED, dtypes.uint8, *COMPLEX, dtypes.string), noise=_sum_noise)
-binary("AddV2", np.add, NUMBERS, Trait.COMMUTATIVE, noise=_sum_noise)
-binary("Sub", np.subtract, NUMBERS, noise=_sum_noise)
-binary("Mul", np.multiply, NUMBERS, Trait.COMMUTATIVE, defined=tame)
-binary("Maximum", np.maximum, REALS, Trait.COMMUTATIVE | Trait.EXACT)
-binary("Minimum", np.minimum, REALS, Trait.COMMUTATIVE | Trait.EXACT)
+binary(
+    "Add",
+    _add,
+    (*FLOATS, *SIGNED, dtypes.uint8, *COMPLEX, dtypes.string),
+    Trait.NEVER_FAILS,
+    noise=_sum_noise,
+    family="add",
+)
+binary(
+    "AddV2", np.add, NUMBERS, Trait.COMMUTATIVE | Trait.NEVER_FAILS, noise=_sum_noise, family="add"
+)
+binary("Sub", np.subtract, NUMBERS, Trait.NEVER_FAILS, noise=_sum_noise, family="add")
+binary(
+    "Mul", np.multiply, NUMBERS, Trait.COMMUTATIVE | Trait.NEVER_FAILS, defined=tame, family="mul"
+)
+binary(
+    "Maximum", np.maximum, REALS, Trait.COMMUTATIVE | Trait.EXACT | Trait.NEVER_FAILS | Trait.CLAMPS
+)
+binary(
+    "Minimum", np.minimum, REALS, Trait.COMMUTATIVE | Trait.EXACT | Trait.NEVER_FAILS | Trait.CLAMPS
+)
 binary(
     "SquaredDifference",
     _squared_difference,
     (*FLOATS, *INDICES, *COMPLEX),
-    Trait.COMMUTATIVE,
+    Trait.COMMUTATIVE | Trait.NEVER_FAILS,
     defined=tame,
 )
 binary("Atan2", np.arctan2, FLOATS, Trait.DISCONTINUOUS, arguments="y: T, x: T -> z: T")
@@ -115,8 +130,8 @@ def _no_subnormal_quotient(x: Array, y: Array) -> bool:
 _WIDE = (float32, float64, *INDICES)
 _divisible = tame_and(lambda x, y: y != 0)
 
-binary("RealDiv", np.divide, INEXACT, defined=_divisible)
-_division("Div", _toward_zero, np.divide, NUMBERS, defined=_divisible)
+binary("RealDiv", np.divide, INEXACT, defined=_divisible, family="mul")
+_division("Div", _toward_zero, np.divide, NUMBERS, family="mul", defined=_divisible)
 # TensorFlow rounds the quotient and then floors it: 1 // 0.1 is 10, where NumPy says 9.
 _division(
     "FloorDiv",
@@ -185,12 +200,19 @@ def _times_log(name: str, logarithm: Kernel, pole: int) -> None:
     )
 
 
-_masked("MulNoNan", lambda x, y: np.where(y == 0, 0, x * y), defined=tame)
-_masked("DivNoNan", lambda x, y: np.where(y == 0, 0, x / y), Trait.DISCONTINUOUS, defined=tame)
+_masked("MulNoNan", lambda x, y: np.where(y == 0, 0, x * y), family="mul", defined=tame)
+_masked(
+    "DivNoNan",
+    lambda x, y: np.where(y == 0, 0, x / y),
+    Trait.DISCONTINUOUS,
+    family="mul",
+    defined=tame,
+)
 _masked(
     "Xdivy",
     lambda x, y: np.where(x == 0, 0, x / y),
     Trait.DISCONTINUOUS,
+    family="mul",
     defined=tame_and(lambda x, y: (x == 0) | (y != 0)),
 )
 _times_log("Xlogy", np.log, pole=0)
@@ -235,6 +257,7 @@ def _summing(name: str, **record: Any) -> None:
         N=Attr("int", minimum=1),
         T=NUMBERS,
         traits=Trait.COMMUTATIVE | Trait.ELEMENTWISE,
+        family="add",
         infer=_terms_shape,
         noise=_terms_noise,
         defined=lambda terms: sum_is_defined(lambda *sizes: sum(sizes), *terms),

@@ -79,7 +79,7 @@ def _truncated(x: Array, bits: int) -> Array:
     SrcT=DATA,
     DstT=DATA,
     Truncate=False,
-    traits=Trait.ELEMENTWISE,
+    traits=Trait.ELEMENTWISE | Trait.NEVER_FAILS,
     infer=same_shape,
     make=_make_cast,
     noise=_cast_noise,

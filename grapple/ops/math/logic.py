@@ -37,21 +37,44 @@ unary("IsNan", np.isnan, FLOATS, Trait.EXACT, arguments=_TEST)
 unary("IsInf", np.isinf, FLOATS, Trait.EXACT, arguments=_TEST)
 unary("IsFinite", np.isfinite, FLOATS, Trait.EXACT, arguments=_TEST)
 
-binary("Less", np.less, REALS, Trait.EXACT, arguments=_COMPARISON)
-binary("LessEqual", np.less_equal, REALS, Trait.EXACT, arguments=_COMPARISON)
-binary("Greater", np.greater, REALS, Trait.EXACT, arguments=_COMPARISON)
-binary("GreaterEqual", np.greater_equal, REALS, Trait.EXACT, arguments=_COMPARISON)
+binary(
+    "Less", np.less, REALS, Trait.EXACT | Trait.NEVER_FAILS, arguments=_COMPARISON, family="compare"
+)
+binary(
+    "LessEqual",
+    np.less_equal,
+    REALS,
+    Trait.EXACT | Trait.NEVER_FAILS,
+    arguments=_COMPARISON,
+    family="compare",
+)
+binary(
+    "Greater",
+    np.greater,
+    REALS,
+    Trait.EXACT | Trait.NEVER_FAILS,
+    arguments=_COMPARISON,
+    family="compare",
+)
+binary(
+    "GreaterEqual",
+    np.greater_equal,
+    REALS,
+    Trait.EXACT | Trait.NEVER_FAILS,
+    arguments=_COMPARISON,
+    family="compare",
+)
 
 unary(
     "LogicalNot",
     np.logical_not,
     None,
-    Trait.EXACT,
+    Trait.EXACT | Trait.NEVER_FAILS,
     arguments="x: bool -> y: bool",
     inverse="LogicalNot",
 )
-binary("LogicalAnd", np.logical_and, None, _SYMMETRIC, arguments=_CONNECTIVE)
-binary("LogicalOr", np.logical_or, None, _SYMMETRIC, arguments=_CONNECTIVE)
+binary("LogicalAnd", np.logical_and, None, _SYMMETRIC | Trait.NEVER_FAILS, arguments=_CONNECTIVE)
+binary("LogicalOr", np.logical_or, None, _SYMMETRIC | Trait.NEVER_FAILS, arguments=_CONNECTIVE)
 
 
 def _shifting(function: Kernel) -> Kernel:
@@ -93,7 +116,8 @@ def _equality(name: str, compare: Kernel, *, if_incompatible: bool) -> None:
         _COMPARISON,
         T=DATA,
         incompatible_shape_error=True,
-        traits=_SYMMETRIC | Trait.ELEMENTWISE,
+        traits=_SYMMETRIC | Trait.ELEMENTWISE | Trait.NEVER_FAILS,
+        family="compare",
         infer=_equality_shape,
         make=_make_equality,
     )
@@ -145,7 +169,7 @@ def _make_clip(d: Draw) -> Sample:
     "ClipByValue",
     "t: T, clip_value_min: T, clip_value_max: T -> output: T",
     T=(*FLOATS, *SIGNED, dtypes.uint8, dtypes.uint16, *COMPLEX),
-    traits=Trait.EXACT | Trait.ELEMENTWISE,
+    traits=Trait.EXACT | Trait.ELEMENTWISE | Trait.CLAMPS,
     infer=same_shape,
     make=_make_clip,
 )

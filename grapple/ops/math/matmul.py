@@ -14,7 +14,7 @@ from grapple.ops.context import Context
 from grapple.ops.math.accumulation import sum_is_defined
 from grapple.ops.math.elementwise import SAFE_ELEMENTS, tame
 from grapple.ops.numerics import magnitude, require, sum_noise, widen
-from grapple.ops.record import op
+from grapple.ops.record import Trait, op
 from grapple.ops.sampling import Draw, Sample
 from grapple.ops.shapes import Static, at_least, broadcast_shapes, same_dim, unify
 
@@ -84,6 +84,8 @@ def matmul_defined(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) 
     make=_make_matmul,
     noise=matmul_noise,
     defined=matmul_defined,
+    traits=Trait.NEVER_FAILS,
+    family="matmul",
 )
 def matmul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Computed:
     if a.ndim != 2 or b.ndim != 2:
@@ -164,7 +166,11 @@ def _batched(
     flags = dict.fromkeys(("adj_x", "adj_y", "grad_x", "grad_y"), False)
     shared = {"infer": _batch_shape, "noise": _batch_noise, "defined": _batch_defined}
     return op(
-        name, arguments, ranks=dict.fromkeys("xy", at_least(2)), **{**flags, **shared, **record}
+        name,
+        arguments,
+        family="matmul",
+        ranks=dict.fromkeys("xy", at_least(2)),
+        **{**flags, **shared, **record},
     )
 
 

@@ -150,7 +150,7 @@ def _reduction(name: str, reduce: Kernel, allowed: tuple[DType, ...] | None, **r
         needs_values=("reduction_indices",),
         infer=_reduced_shape,
         make=_make_reduction,
-        **record,
+        **{"family": "reduce", **record},
     )
     def kernel(x: Array, indices: Array, *, keep_dims: bool) -> Computed:
         axes = _axes(indices)
@@ -167,8 +167,8 @@ _reduction("Sum", _sum, NUMBERS, noise=_sum_noise, defined=_defined(sum_is_defin
 _reduction("Mean", _mean, NUMBERS, noise=_mean_noise, defined=_defined(mean_is_defined, _sum))
 _reduction("Prod", _prod, NUMBERS, noise=_prod_noise, defined=_prod_defined)
 _reduction("EuclideanNorm", _norm, NUMBERS, noise=_norm_noise, defined=tame)
-_reduction("Max", _max, REALS, traits=Trait.EXACT)
-_reduction("Min", _min, REALS, traits=Trait.EXACT)
+_reduction("Max", _max, REALS, traits=Trait.EXACT | Trait.CLAMPS, family="extreme")
+_reduction("Min", _min, REALS, traits=Trait.EXACT | Trait.CLAMPS, family="extreme")
 _reduction("All", _folding(np.logical_and), None, traits=Trait.EXACT)
 _reduction("Any", _folding(np.logical_or), None, traits=Trait.EXACT)
 
@@ -198,6 +198,7 @@ def _extreme(name: str, start: int, indices: tuple[DType, ...], outputs: tuple[D
         Tidx=types(indices, dtypes.int32),
         output_type=types(outputs, dtypes.int64),
         traits=Trait.EXACT,
+        family="extreme",
         ranks={"dimension": 0},
         infer=lambda x, axis: _reduced_shape(x, axis, keep_dims=False),
         imported=_imported_extreme,

@@ -263,6 +263,7 @@ def _segment(
         f"data: T, {layout.inputs} -> output: T",
         T=allowed,
         traits=Trait.NONE if noise else Trait.EXACT,
+        family="" if noise else "extreme",
         noise=(lambda *inputs, T: noise(gather(*inputs), T)) if noise else None,
         defined=(lambda *inputs: defined(gather(*inputs))) if defined else None,
         **{**layout.record, **record},

@@ -54,40 +54,79 @@ _one_root = tame_and(lambda z: (z.real >= 0) | (z.imag != 0) | ~np.signbit(z.ima
 _invertible = tame_and(lambda z: z != 0)
 _no_overflow = tame_and(lambda z: z.real < log_of_max(z))
 
-unary("Abs", np.abs, (*FLOATS, *SIGNED), Trait.EXACT)
-unary("Neg", np.negative, (*FLOATS, *SIGNED, *COMPLEX), Trait.EXACT, inverse="Neg")
-unary("Floor", np.floor, FLOATS, Trait.STEP)
-unary("Ceil", np.ceil, FLOATS, Trait.STEP)
-unary("Round", _round, (*FLOATS, *INDICES), Trait.STEP)
-unary("Rint", np.rint, (float32, float64), Trait.STEP)
+unary("Abs", np.abs, (*FLOATS, *SIGNED), Trait.EXACT | Trait.IDEMPOTENT | Trait.NEVER_FAILS)
+unary(
+    "Neg",
+    np.negative,
+    (*FLOATS, *SIGNED, *COMPLEX),
+    Trait.EXACT | Trait.DECREASING | Trait.NEVER_FAILS,
+    inverse="Neg",
+)
+unary(
+    "Floor", np.floor, FLOATS, Trait.STEP | Trait.IDEMPOTENT | Trait.INCREASING | Trait.NEVER_FAILS
+)
+unary("Ceil", np.ceil, FLOATS, Trait.STEP | Trait.IDEMPOTENT | Trait.INCREASING | Trait.NEVER_FAILS)
+unary("Round", _round, (*FLOATS, *INDICES), Trait.STEP | Trait.IDEMPOTENT)
+unary("Rint", np.rint, (float32, float64), Trait.STEP | Trait.IDEMPOTENT | Trait.INCREASING)
 # No STEP, as the sign of a complex number is z / |z|, which rounds.
 unary(
     "Sign",
     np.sign,
     (*FLOATS, *SIGNED, *COMPLEX),
-    Trait.DISCONTINUOUS,
+    Trait.DISCONTINUOUS | Trait.NEVER_FAILS,
     noise=_sign_noise,
     defined=tame,
 )
 
-unary("Square", np.square, NUMBERS, defined=tame, inverse="Sqrt")
-unary("Sqrt", np.sqrt, INEXACT, defined=_one_root, inverse="Square")
+unary("Square", np.square, NUMBERS, Trait.NEVER_FAILS, defined=tame, inverse="Sqrt")
+unary(
+    "Sqrt",
+    np.sqrt,
+    INEXACT,
+    Trait.INCREASING | Trait.PARTIAL | Trait.NEVER_FAILS,
+    defined=_one_root,
+    inverse="Square",
+)
 unary(
     "Rsqrt",
     widened(lambda x: np.reciprocal(np.sqrt(x))),
     INEXACT,
+    Trait.DECREASING | Trait.PARTIAL | Trait.NEVER_FAILS,
     defined=lambda x: _one_root(x) and _invertible(x),
 )
 unary("Reciprocal", np.reciprocal, INEXACT, defined=_invertible, inverse="Reciprocal")
 unary("Inv", np.reciprocal, INEXACT, defined=_invertible, inverse="Inv")
 
-unary("Exp", np.exp, INEXACT, defined=_no_overflow, inverse="Log")
-unary("Expm1", np.expm1, INEXACT, defined=_no_overflow, inverse="Log1p")
-unary("Log", np.log, INEXACT, noise=lambda x: log_noise(np.log(x)), defined=tame, inverse="Exp")
+unary(
+    "Exp",
+    np.exp,
+    INEXACT,
+    Trait.INCREASING | Trait.NEVER_FAILS,
+    defined=_no_overflow,
+    inverse="Log",
+)
+unary(
+    "Expm1",
+    np.expm1,
+    INEXACT,
+    Trait.INCREASING | Trait.NEVER_FAILS,
+    defined=_no_overflow,
+    inverse="Log1p",
+)
+unary(
+    "Log",
+    np.log,
+    INEXACT,
+    Trait.INCREASING | Trait.PARTIAL | Trait.NEVER_FAILS,
+    noise=lambda x: log_noise(np.log(x)),
+    defined=tame,
+    inverse="Exp",
+)
 unary(
     "Log1p",
     np.log1p,
     INEXACT,
+    Trait.INCREASING | Trait.PARTIAL | Trait.NEVER_FAILS,
     noise=lambda x: log_noise(np.log1p(x)),
     defined=tame_and(lambda z: z != -1),
     inverse="Expm1",
@@ -96,23 +135,40 @@ unary(
     "Sigmoid",
     widened(_sigmoid),
     INEXACT,
+    Trait.INCREASING | Trait.NEVER_FAILS,
     noise=_sigmoid_noise,
     ulps=2,
     defined=tame_and(lambda z: abs(z.real) < log_of_max(z) / 2),
 )
 
-unary("Sin", np.sin, INEXACT, defined=tame, inverse="Asin")
-unary("Cos", np.cos, INEXACT, defined=tame, inverse="Acos")
+unary("Sin", np.sin, INEXACT, Trait.NEVER_FAILS, defined=tame, inverse="Asin")
+unary("Cos", np.cos, INEXACT, Trait.NEVER_FAILS, defined=tame, inverse="Acos")
 unary("Tan", np.tan, INEXACT, defined=tame, inverse="Atan")
-unary("Asin", np.arcsin, INEXACT, ulps=2, defined=tame, inverse="Sin")
-unary("Acos", np.arccos, INEXACT, defined=tame, inverse="Cos")
-unary("Atan", np.arctan, INEXACT, defined=tame, inverse="Tan")
-unary("Sinh", np.sinh, INEXACT, defined=tame, inverse="Asinh")
+unary(
+    "Asin",
+    np.arcsin,
+    INEXACT,
+    Trait.INCREASING | Trait.PARTIAL,
+    ulps=2,
+    defined=tame,
+    inverse="Sin",
+)
+unary("Acos", np.arccos, INEXACT, Trait.DECREASING | Trait.PARTIAL, defined=tame, inverse="Cos")
+unary("Atan", np.arctan, INEXACT, Trait.INCREASING, defined=tame, inverse="Tan")
+unary("Sinh", np.sinh, INEXACT, Trait.INCREASING, defined=tame, inverse="Asinh")
 unary("Cosh", np.cosh, INEXACT, defined=tame, inverse="Acosh")
-unary("Tanh", np.tanh, INEXACT, ulps=2, defined=tame, inverse="Atanh")
-unary("Asinh", np.arcsinh, INEXACT, defined=tame, inverse="Sinh")
-unary("Acosh", np.arccosh, INEXACT, defined=tame, inverse="Cosh")
-unary("Atanh", np.arctanh, INEXACT, defined=tame, inverse="Tanh")
+unary(
+    "Tanh",
+    np.tanh,
+    INEXACT,
+    Trait.INCREASING | Trait.NEVER_FAILS,
+    ulps=2,
+    defined=tame,
+    inverse="Atanh",
+)
+unary("Asinh", np.arcsinh, INEXACT, Trait.INCREASING, defined=tame, inverse="Sinh")
+unary("Acosh", np.arccosh, INEXACT, Trait.INCREASING | Trait.PARTIAL, defined=tame, inverse="Cosh")
+unary("Atanh", np.arctanh, INEXACT, Trait.INCREASING | Trait.PARTIAL, defined=tame, inverse="Tanh")
 
 
 def _lgamma(x: Array) -> Computed:
@@ -150,7 +206,7 @@ def _erf_defined(x: Array) -> bool:
 
 _GAMMA_TYPES = (float32, float64, float16)
 
-unary("Erf", widened(lambda x: _scipy().erf(x)), FLOATS, defined=_erf_defined)
+unary("Erf", widened(lambda x: _scipy().erf(x)), FLOATS, Trait.NEVER_FAILS, defined=_erf_defined)
 unary("Erfc", widened(lambda x: _scipy().erfc(x)), FLOATS, noise=_erfc_noise, ulps=2)
 unary("Lgamma", widened(_lgamma), _GAMMA_TYPES, noise=_lgamma_noise)
 unary("Digamma", widened(_digamma), _GAMMA_TYPES, noise=_digamma_noise)

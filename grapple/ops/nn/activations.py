@@ -20,6 +20,10 @@ _FLOATS_OR_DEFAULT = types(FLOATS, dtypes.float32)
 SLOPES = (0.2, 0.01, 0.5, 0.0, 1.0, 2.0, -0.5)
 
 
+_RISES = Trait.INCREASING | Trait.NEVER_FAILS
+_RECTIFIES = _RISES | Trait.EXACT | Trait.IDEMPOTENT | Trait.CLAMPS
+
+
 def _activation(name: str, traits: Trait = Trait.NONE, **fields: Any) -> Callable[[F], F]:
     return op(
         name,
@@ -30,12 +34,12 @@ def _activation(name: str, traits: Trait = Trait.NONE, **fields: Any) -> Callabl
     )
 
 
-@_activation("Relu", Trait.EXACT, T=REALS)
+@_activation("Relu", _RECTIFIES, T=REALS)
 def relu(x: Array) -> Computed:
     return np.maximum(x, x.dtype.type(0))
 
 
-@_activation("Relu6", Trait.EXACT, T=REALS)
+@_activation("Relu6", _RECTIFIES, T=REALS)
 def relu6(x: Array) -> Computed:
     return np.minimum(relu(x), x.dtype.type(6))
 
@@ -54,17 +58,17 @@ def _exp_minus_one_noise(x: Array) -> Array:
     return np.where(x < 0, 1.0, magnitude(x))
 
 
-@_activation("Elu", noise=_exp_minus_one_noise)
+@_activation("Elu", _RISES, noise=_exp_minus_one_noise)
 def elu(x: Array) -> Computed:
     return np.where(x < 0, np.expm1(x), x)
 
 
-@_activation("Selu", noise=_exp_minus_one_noise, ulps=2)
+@_activation("Selu", Trait.INCREASING, noise=_exp_minus_one_noise, ulps=2)
 def selu(x: Array) -> Computed:
     return np.where(x < 0, np.expm1(x) * x.dtype.type(_SELU_FLOOR), x * x.dtype.type(_SELU_SCALE))
 
 
-@_activation("Softplus", ulps=2)
+@_activation("Softplus", _RISES, ulps=2)
 def softplus(x: Array) -> Computed:
     return np.logaddexp(widen(x), 0).astype(x.dtype, copy=False)
 

@@ -170,6 +170,7 @@ def _forward_op(
     outputs = ", ".join(f"{n}: {stats}" for n in ("batch_mean", "batch_variance", *reserves))
     common: dict[str, Any] = {
         "data_format": FORMAT_2D,
+        "family": "batchnorm",
         "make": _make_forward,
         "unspecified": tuple(range(3, ports)),
         "infer": _given_mode(_forward_shapes, ports),

@@ -74,6 +74,7 @@ def _make_bias_add(d: Draw) -> Sample:
     make=_make_bias_add,
     noise=_bias_noise,
     defined=_format_fits,
+    family="add",
 )
 def bias_add(x: Array, bias: Array, *, data_format: str) -> Computed:
     return x + per_channel(bias, x, data_format)
@@ -92,6 +93,7 @@ def _make_bias_add_v1(d: Draw) -> Sample:
     infer=lambda x, bias: _biased_shape(x, bias, data_format="NHWC"),
     make=_make_bias_add_v1,
     noise=lambda x, bias: _bias_noise(x, bias, data_format="NHWC"),
+    family="add",
 )
 def bias_add_v1(x: Array, bias: Array) -> Computed:
     return bias_add(x, bias, data_format="NHWC")

@@ -326,7 +326,7 @@ def _convolution(
         defined=given_sliding(defined),
         imported=given_sliding(imported or infer),
         onednn=given_sliding(lambda *arguments: onednn(arguments[-1])),
-        **{"T": FLOATS, **fields},
+        **{"T": FLOATS, "family": "conv", **fields},
     )(given_sliding(checked))
 
 

@@ -216,7 +216,12 @@ def _pooling(name: str, arguments: str, kernel: Callable[..., Array], **fields: 
     op(name, f"{arguments} -> output: T", **fields)(given_sliding(checked))
 
 
-_MAX: dict[str, Any] = {"traits": Trait.EXACT, "infer": _pool_shape, "defined": _max_defined}
+_MAX: dict[str, Any] = {
+    "traits": Trait.EXACT | Trait.CLAMPS,
+    "family": "extreme",
+    "infer": _pool_shape,
+    "defined": _max_defined,
+}
 _AVERAGE: dict[str, Any] = {
     "infer": _pool_shape,
     "noise": _average_noise,
@@ -297,6 +302,7 @@ def _make_max_pool_v2(d: Draw) -> Sample:
     infer=_max_pool_v2_shape,
     make=_make_max_pool_v2,
     defined=_max_defined,
+    family="extreme",
 )
 def max_pool_v2(x: Array, ksize: Array, strides: Array, *, padding: str, data_format: str) -> Array:
     require(data_format == "NHWC", "a CPU runs only data_format NHWC")

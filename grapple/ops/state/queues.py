@@ -178,7 +178,8 @@ def is_closed(handle: object) -> Array:
 def _register(version: str, kind: str) -> None:
     handle = f"handle: {kind}"
     types = Attr("list(type)", minimum=1)
-    waits: dict[str, Any] = {"timeout_ms": -1, "traits": Trait.BLOCKS | Trait.WRITES | Trait.EXACT}
+    writes = Trait.USES_QUEUE | Trait.WRITES
+    waits: dict[str, Any] = {"timeout_ms": -1, "traits": writes | Trait.BLOCKS | Trait.EXACT}
     op(
         f"FIFOQueue{version}",
         f"-> {handle}",
@@ -187,7 +188,7 @@ def _register(version: str, kind: str) -> None:
         capacity=-1,
         container="",
         shared_name="",
-        traits=Trait.STATEFUL,
+        traits=Trait.STATEFUL | Trait.QUEUE,
     )(fifo_queue)
     for name, put in ("Enqueue", enqueue), ("EnqueueMany", enqueue_many):
         arguments = f"{handle}, components: Tcomponents ->"
@@ -200,10 +201,8 @@ def _register(version: str, kind: str) -> None:
     for name, count, take in takers:
         arguments = f"{handle}{count} -> components: component_types"
         op(f"QueueDequeue{name}{version}", arguments, component_types=types, **waits)(take)
-    op(f"QueueClose{version}", f"{handle} ->", cancel_pending_enqueues=False, traits=Trait.WRITES)(
-        close
-    )
-    reads: dict[str, Any] = {"traits": Trait.READS, "infer": scalar_shape}
+    op(f"QueueClose{version}", f"{handle} ->", cancel_pending_enqueues=False, traits=writes)(close)
+    reads: dict[str, Any] = {"traits": Trait.USES_QUEUE | Trait.READS, "infer": scalar_shape}
     op(f"QueueSize{version}", f"{handle} -> size: int32", **reads)(size)
     op(f"QueueIsClosed{version}", f"{handle} -> is_closed: bool", **reads)(is_closed)
 

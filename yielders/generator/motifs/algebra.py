@@ -86,7 +86,7 @@ def with_special(p: Picker, name: str, x: Value) -> Value | None:
         shape = (p.integer(1, 2), *(p.choice((1, dim)) for dim in shape))
     else:
         shape = p.broadcastable(shape) if roll < 0.7 else ()
-    near = p.choice((0, 0, 1) if name.startswith(("Add", "Sub")) else (0, 1, 1))
+    near = p.choice((0, 0, 1) if all_ops()[name].family == "add" else (0, 1, 1))
     constant = p.special(shape, x.dtype, near if p.flip() else None)
     return p.call(name, *((x, constant) if p.flip(0.62) else (constant, x)))
 

@@ -10,7 +10,7 @@ import numpy as np
 from grapple.model import dtypes
 from grapple.model.attrs import Attrs, ShapeAttr
 from grapple.model.dtypes import Array
-from grapple.model.nodes import Node, Ref
+from grapple.model.nodes import Node, Ref, amend
 from grapple.ops import all_ops
 from grapple.protos import QueueRunnerDef
 from grapple.yielders.generator.operands import Picker
@@ -42,7 +42,7 @@ def new_variable(p: Picker, value: Array, resource: bool) -> Ref:
     with builder.inside(builder.top):
         node = builder.add(kind, dtype=dtype, shape=ShapeAttr(value.shape))
         if resource:
-            node.attrs["shared_name"] = node.name
+            amend(node, attrs=node.attrs | {"shared_name": node.name})
         if p.flip(0.3):
             builder.variables[node.name] = value
         else:

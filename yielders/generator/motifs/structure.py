@@ -9,11 +9,11 @@ from grapple.analysis.functions import Body, encode_function
 from grapple.model import dtypes
 from grapple.model.attrs import Attrs, Function
 from grapple.model.dtypes import Array
-from grapple.model.nodes import Node, Nodes, Ref
+from grapple.model.nodes import Node, Nodes, Ref, amend
 from grapple.ops import all_ops
+from grapple.ops.forms import compute
 from grapple.yielders.generator.motifs.state import new_variable, write_node
 from grapple.yielders.generator.operands import Picker
-from grapple.yielders.generator.screening import evaluate
 from grapple.yielders.generator.values import Region, Value
 
 Motif: TypeAlias = Callable[[Picker], Value | None]
@@ -121,7 +121,7 @@ def switch_and_merge(p: Picker, inner: Motif) -> Value:
 
 def _depends(region: Region, y: Value, start: Value) -> bool:
     reached = {start.ref.node}
-    for _, node in region.computed:
+    for node in region.computed:
         if not reached.isdisjoint(node.predecessors()):
             reached.add(node.name)
     return y.ref.node in reached
@@ -160,8 +160,8 @@ def _iterate(
     current = start.value
     for trip in range(wanted):
         values[start.ref] = current
-        for form, node in region.computed:
-            outputs = evaluate(form, [values[ref] for ref in node.inputs])
+        for node in region.computed:
+            outputs = compute(node.attrs, [values[ref] for ref in node.inputs])
             if not outputs or (trip and not _is_ordinary(outputs[0])):
                 return trip, current
             values.update({Ref(node.name, port): y for port, y in enumerate(outputs)})
@@ -218,9 +218,9 @@ def frame_loop(p: Picker, inner: Motif) -> Value:
         step = builder.add("AddV2", [Ref(pivot.name), one.ref], T=dtypes.int32)
         for merged, ref in (count, Ref(step.name)), (value, end.ref):
             carried = builder.add("NextIteration", [ref], writes, T=merged.attrs["T"])
-            merged.inputs += (Ref(carried.name),)
+            amend(merged, inputs=(*merged.inputs, Ref(carried.name)))
     trips, final = _iterate(region, start, end, _trips(p))
-    limit.attrs["value"] = np.array(trips, np.int32)
+    amend(limit, attrs=limit.attrs | {"value": np.array(trips, np.int32)})
     return _outcome(p, builder.add("Exit", [Ref(switch.name)], T=x.dtype), final)
 
 
@@ -316,7 +316,8 @@ def shared_function(p: Picker, inner: Motif) -> Value:
     first = functions.call("PartitionedCall", [], **attrs)
     second = builder.add(first.op, [constant.ref], **first.attrs)
     if p.flip():
-        first.inputs, second.inputs = second.inputs, first.inputs
+        for node, inputs in (first, second.inputs), (second, first.inputs):
+            amend(node, inputs=inputs)
     # What the calls give isn't worked out, so they are only fetched.
     builder.extra_fetches += [Value(x.value, builder.top, node) for node in (first, second)]
     builder.ops += 2
@@ -342,7 +343,7 @@ def function_call(p: Picker, inner: Motif) -> Value:
             return x  # It is there for its effect alone.
     outputs = [_outcome(p, node, y.value, port) for port, y in enumerate(results)]
     if not effects and builder.gates and p.flip():
-        node.controls = (builder.gates.pop()[0].name,)
+        amend(node, controls=(builder.gates.pop()[0].name,))
     return outputs[-1]
 
 
