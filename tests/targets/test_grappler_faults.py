@@ -38,3 +38,9 @@ def test_grappler_has_the_fault(name, kind, nodes, off, tf):
 @pytest.mark.parametrize("name", [row[0] for row in ROWS])
 def test_the_default_pipeline_does_not(name):
     assert_preserves("default", reproducer(name))
+
+
+@pytest.mark.parametrize("name", [row[0] for row in ROWS])
+def test_tensorflow_runs_the_original(name, tf):
+    item = reproducer(name)
+    assert len(grapple.evaluate(item, "tensorflow")) == len(item.fetch)
