@@ -2,7 +2,6 @@
 
 import sys
 from collections import Counter
-from collections.abc import Mapping
 from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,7 +14,7 @@ from grapple.errors import GrappleError
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import as_graph_def, decode_node
 from grapple.protos import GraphDef
-from grapple.targets.checking import DEFAULT_SECONDS, Result
+from grapple.targets.checking import Result
 from grapple.targets.names import Named, root_among, target_of
 from grapple.targets.protocol import Target
 from grapple.targets.running import check
@@ -37,31 +36,14 @@ class NotPreserved(AssertionError):
     result: Result
 
 
-def assert_preserves(
-    target: Named,
-    item: GrapplerItem,
-    *,
-    engine: str = "reference",
-    tolerate: str = "rounding",
-    environment: Mapping[str, str] | None = None,
-    timeout: float = DEFAULT_SECONDS,
-    memory_limit: int | None = None,
-) -> GrapplerItem:
-    """Asserts that `grapple.check` gives an ok verdict, and returns the rewritten item.
+def assert_preserves(target: Named, item: GrapplerItem, **options: Any) -> GrapplerItem:
+    """Asserts that `grapple.check`, with these options, is ok. Returns the rewritten item.
 
     An inconclusive check fails too. Under Hypothesis it discards the example instead.
     """
     __tracebackhide__ = True
-    target = target_of(target, tolerate == "fast-math")
-    result = check(
-        target,
-        item,
-        engine=engine,
-        tolerate=tolerate,
-        environment=environment,
-        timeout=timeout,
-        memory_limit=memory_limit,
-    )
+    target = target_of(target, options.get("tolerate") == "fast-math")
+    result = check(target, item, **options)
     verdict, hypothesis = result.verdict, sys.modules.get("hypothesis")
     if hypothesis and hypothesis.currently_in_test_context():
         caller = sys._getframe(1)

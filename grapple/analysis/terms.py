@@ -180,7 +180,8 @@ class Emitter:
             given = {"shared_name": name} | given
         form = form_of(record, inputs, given)
         try:
-            ports = checked_ports(form) or ([], signature.output_dtypes(form))
+            if (ports := checked_ports(form)) is None:  # It is up to the CPU, so we avoid it.
+                raise InvalidGraphError("it has no kernel for this dtype")
         except InvalidGraphError as error:
             raise InvalidGraphError(f"{expr.op}: {error}") from None
         controls = tuple(dict.fromkeys(self._tensor(x).ref.node for x in expr.controls))

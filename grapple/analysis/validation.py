@@ -122,24 +122,8 @@ def validate(subject: GrapplerItem | GraphDef) -> None:
         CheckedGraph(as_graph_def(subject))
 
 
-def check_wiring(nodes: Nodes) -> None:
-    """Every input exists, and only loops make cycles."""
-    seen: set[str] = set()
-    ordered = True
-    for name, node in nodes.items():
-        sources = node.predecessors()
-        if not seen.issuperset(sources):
-            ordered = False
-            for source in sources:
-                if source not in nodes:
-                    raise InvalidGraphError(f"{node}: its input {source!r} is not in the graph")
-        seen.add(name)
-    if not ordered:
-        topological(nodes)
-
-
 def check_nodes(nodes: Nodes, library: Library) -> OutputTypes:
-    check_wiring(nodes)
+    topological(nodes)  # Every input exists, and only loops make cycles.
     types: OutputTypes = {}
     node = None
     try:

@@ -87,11 +87,7 @@ def fuzz_command(
     if "model" in given:
         given["model"] = serialize(given["model"])
     settings = Settings(
-        check_of(target, engine, tolerate),
-        seed,
-        tuple(given.items()),
-        timeout,
-        memory_limit,
+        check_of(target, engine, tolerate), seed, tuple(given.items()), timeout, memory_limit
     )
     try:
         with _progress() as (show, tell):

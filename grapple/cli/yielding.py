@@ -11,15 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from grapple.cli import options as shared
-from grapple.cli.output import (
-    check_stdout,
-    emit,
-    emit_bytes,
-    emit_json,
-    say,
-    status_of,
-    write_item,
-)
+from grapple.cli.output import check_stdout, emit, emit_bytes, emit_json, say, status_of, write_item
 from grapple.errors import FileError, GrappleError
 from grapple.files.overwriting import check_output, check_output_folder
 from grapple.files.writing import TEXT_SUFFIXES

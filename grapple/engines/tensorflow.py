@@ -13,11 +13,7 @@ from grapple.engines.bridge import tensorflow
 from grapple.engines.protocol import Contents
 from grapple.engines.reference import ReferenceEngine, key_of
 from grapple.engines.tensorflow_session import TensorFlowGraph, TensorFlowSession
-from grapple.errors import (
-    LimitError,
-    OutOfRangeError,
-    RunError,
-)
+from grapple.errors import LimitError, OutOfRangeError, RunError
 from grapple.model import dtypes
 from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem

@@ -81,6 +81,10 @@ def topological(nodes: Mapping[str, Node]) -> list[Node]:
         seen.add(name)
     else:
         return list(nodes.values())
+    for node in nodes.values():
+        for source in node.predecessors():
+            if source not in nodes:
+                raise InvalidGraphError(f"{node}: its input {source!r} is not in the graph")
     order = postorder(nodes, lambda name: forward_predecessors(nodes[name], nodes))
     return [nodes[name] for name in order]
 

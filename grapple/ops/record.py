@@ -123,7 +123,7 @@ class Op:
         position = self.signature.position
         self.ranks = {
             position(argument): range(rank, rank + 1) if isinstance(rank, int) else rank
-            for argument, rank in self.ranks.items()
+            for argument, rank in (self.ranks or {}).items()
         }
         self.needs_values = tuple(map(position, self.needs_values))
         self.imported = self.imported or self.infer

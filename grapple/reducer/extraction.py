@@ -9,6 +9,7 @@ from functools import cached_property
 from grapple import ops
 from grapple.analysis.frames import find_frames, output_frame
 from grapple.analysis.functions import Library
+from grapple.analysis.onednn import needs_onednn
 from grapple.analysis.validation import is_ref
 from grapple.interpreter.recording import Recorder
 from grapple.model.attrs import ShapeAttr
@@ -54,6 +55,7 @@ class Recorded:
         self.is_informative = outcome is not None and is_informative(outcome, zeros_count=True)
         # What leaves a graph's result open. A smaller item may have no more of it.
         self.hazards = len(tape.undefined) + len(declarations.broken) + trace.count_races()
+        self.hazards += needs_onednn(self.nodes) is not None
         self.order = topological(self.nodes)
         frames = find_frames(self.order, lambda node: forward_predecessors(node, self.nodes))
         self._first_values = dict(self.values)  # in a loop, of its first iteration

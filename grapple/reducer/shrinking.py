@@ -55,10 +55,7 @@ def fewer_edges(s: Recorded) -> Iterator[GrapplerItem]:
             range(count) if count > 2 and node.op in ("AddN", "ConcatV2", "Pack") else ()
         ):
             inputs = node.inputs[:position] + node.inputs[position + 1 :]
-            yield _with(
-                s,
-                with_attrs(replace(node, inputs=inputs), N=count - 1),
-            )
+            yield _with(s, with_attrs(replace(node, inputs=inputs), N=count - 1))
 
 
 def bypasses(s: Recorded) -> Iterator[GrapplerItem]:

@@ -124,25 +124,5 @@ class Verdict:
             "feed": {name: format_attr(value) for name, value in self.feed.items()},
         }
 
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Verdict":
-        """The reverse of `to_json`, but for the feeds, which that only summarizes."""
-        found, blame = data["element"], data["blame"] or {}
-        element = found and Element(
-            **{**found, "index": tuple(found["index"]), "allowance": float(found["allowance"])}
-        )
-        return cls(
-            data["kind"],
-            data["message"],
-            data["tolerate"],
-            data["output"] or "",
-            element,
-            data["diverges_at"] or "",
-            data["trial"] or "",
-            blamed_pass=blame.get("pass", ""),
-            blamed_rule=blame.get("rule", ""),
-            blamed_node=blame.get("node", ""),
-        )
-
     def _repr_html_(self) -> str:
         return str(import_module("grapple.reports.notebook").verdict_html(self))

@@ -225,5 +225,5 @@ LATE_RULES = [
         _LINK(_LINK(x, name="inner"), name="outer"),
         _composed,
         example=op.Tanh(op.Sin(abs(X))),
-    ),
+    )
 ]

@@ -6,16 +6,7 @@ from grapple import ops
 from grapple.expr import Expr, op, placeholder
 from grapple.model import dtypes
 from grapple.ops import Trait
-from grapple.passes.arithmetic.terms import (
-    COMPLEX,
-    K,
-    X,
-    Y,
-    Z,
-    family_of,
-    is_real,
-    reapply,
-)
+from grapple.passes.arithmetic.terms import COMPLEX, K, X, Y, Z, family_of, is_real, reapply
 from grapple.passes.engine.matching import Value, constants, variables
 from grapple.passes.engine.rules import rule
 

@@ -10,13 +10,7 @@ from grapple.model import dtypes
 from grapple.ops import Trait
 from grapple.ops.array.slicing import Masks, slice_index, spell_out
 from grapple.ops.shapes import is_known, size_of
-from grapple.passes.arithmetic.terms import (
-    X,
-    Y,
-    Z,
-    is_unary,
-    reapply,
-)
+from grapple.passes.arithmetic.terms import X, Y, Z, is_unary, reapply
 from grapple.passes.engine.matching import Value, constants, variables
 from grapple.passes.engine.rules import rule
 

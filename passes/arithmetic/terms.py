@@ -49,12 +49,12 @@ def family_of(op: str) -> str:
 def is_unary(op: str) -> bool:
     """Elementwise, with one input, and no attr but the dtype that it keeps."""
     record = ops.find(op)
-    if record is None or not record.has(Trait.ELEMENTWISE) or record.signature.attrs.keys() - {"T"}:
+    if record is None or record.is_internal or not record.has(Trait.ELEMENTWISE):
         return False
     first, *rest = (
         argument[1:] for argument in (*record.signature.inputs, *record.signature.outputs)
     )
-    return rest == [first]
+    return rest == [first] and record.signature.attrs.keys() <= {"T"}
 
 
 def reapply(value: Value, *first: Any, op: str = "", **changed: Any) -> Expr:

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from grapple import GrappleError, Verdict, verify
+from grapple import GrappleError, verify
 from grapple.expr import const, item, op, placeholder
 from grapple.protos import GraphDef
 from grapple.rules import RuleSet, rule, variables
@@ -46,7 +46,6 @@ def test_kinds_and_tolerances(kind, tolerate, accepted):
     assert (verdict.kind, verdict.ok, bool(verdict)) == (kind, kind in accepted, kind in accepted)
     assert verdict.is_fault == (kind not in [*accepted, "inconclusive"])
     data = json.loads(json.dumps(verdict.to_json()))
-    assert Verdict.from_json(data).to_json() == data | {"feed": {}}
 
 
 def test_a_pass_that_raises_is_a_crash():

@@ -52,32 +52,19 @@ def _squared_difference(x: Array, y: Array) -> Computed:
     return difference * (difference.conj() if x.dtype.kind == "c" else difference)
 
 
-binary(
-    "Add",
-    _add,
-    (*FLOATS, *SIGNED, dtypes.uint8, *COMPLEX, dtypes.string),
-    Trait.NEVER_FAILS,
-    noise=_sum_noise,
-    family="add",
-)
-binary(
-    "AddV2", np.add, NUMBERS, Trait.COMMUTATIVE | Trait.NEVER_FAILS, noise=_sum_noise, family="add"
-)
+_SYMMETRIC = Trait.COMMUTATIVE | Trait.NEVER_FAILS
+_ADDED = (*FLOATS, *SIGNED, dtypes.uint8, *COMPLEX, dtypes.string)
+binary("Add", _add, _ADDED, Trait.NEVER_FAILS, noise=_sum_noise, family="add")
+binary("AddV2", np.add, NUMBERS, _SYMMETRIC, noise=_sum_noise, family="add")
 binary("Sub", np.subtract, NUMBERS, Trait.NEVER_FAILS, noise=_sum_noise, family="add")
-binary(
-    "Mul", np.multiply, NUMBERS, Trait.COMMUTATIVE | Trait.NEVER_FAILS, defined=tame, family="mul"
-)
-binary(
-    "Maximum", np.maximum, REALS, Trait.COMMUTATIVE | Trait.EXACT | Trait.NEVER_FAILS | Trait.CLAMPS
-)
-binary(
-    "Minimum", np.minimum, REALS, Trait.COMMUTATIVE | Trait.EXACT | Trait.NEVER_FAILS | Trait.CLAMPS
-)
+binary("Mul", np.multiply, NUMBERS, _SYMMETRIC, defined=tame, family="mul")
+binary("Maximum", np.maximum, REALS, _SYMMETRIC | Trait.EXACT | Trait.CLAMPS)
+binary("Minimum", np.minimum, REALS, _SYMMETRIC | Trait.EXACT | Trait.CLAMPS)
 binary(
     "SquaredDifference",
     _squared_difference,
     (*FLOATS, *INDICES, *COMPLEX),
-    Trait.COMMUTATIVE | Trait.NEVER_FAILS,
+    _SYMMETRIC,
     defined=tame,
 )
 binary("Atan2", np.arctan2, FLOATS, Trait.DISCONTINUOUS, arguments="y: T, x: T -> z: T")

@@ -3,16 +3,7 @@
 import numpy as np
 
 from grapple.model import dtypes
-from grapple.model.dtypes import (
-    COMPLEX,
-    DATA,
-    FLOATS,
-    INTEGERS,
-    REALS,
-    SIGNED,
-    Array,
-    Computed,
-)
+from grapple.model.dtypes import COMPLEX, DATA, FLOATS, INTEGERS, REALS, SIGNED, Array, Computed
 from grapple.model.tensors import Shape
 from grapple.ops import sampling
 from grapple.ops.math.elementwise import (
@@ -29,6 +20,7 @@ from grapple.ops.sampling import Draw, Sample
 from grapple.ops.shapes import Static, broadcast_shape, same_shape, unify
 
 _SYMMETRIC = Trait.COMMUTATIVE | Trait.EXACT
+_SAFE = Trait.EXACT | Trait.NEVER_FAILS
 _TEST = "x: T -> y: bool"
 _COMPARISON = "x: T, y: T -> z: bool"
 _CONNECTIVE = "x: bool, y: bool -> z: bool"
@@ -37,41 +29,13 @@ unary("IsNan", np.isnan, FLOATS, Trait.EXACT, arguments=_TEST)
 unary("IsInf", np.isinf, FLOATS, Trait.EXACT, arguments=_TEST)
 unary("IsFinite", np.isfinite, FLOATS, Trait.EXACT, arguments=_TEST)
 
-binary(
-    "Less", np.less, REALS, Trait.EXACT | Trait.NEVER_FAILS, arguments=_COMPARISON, family="compare"
-)
-binary(
-    "LessEqual",
-    np.less_equal,
-    REALS,
-    Trait.EXACT | Trait.NEVER_FAILS,
-    arguments=_COMPARISON,
-    family="compare",
-)
-binary(
-    "Greater",
-    np.greater,
-    REALS,
-    Trait.EXACT | Trait.NEVER_FAILS,
-    arguments=_COMPARISON,
-    family="compare",
-)
-binary(
-    "GreaterEqual",
-    np.greater_equal,
-    REALS,
-    Trait.EXACT | Trait.NEVER_FAILS,
-    arguments=_COMPARISON,
-    family="compare",
-)
+binary("Less", np.less, REALS, _SAFE, arguments=_COMPARISON, family="compare")
+binary("LessEqual", np.less_equal, REALS, _SAFE, arguments=_COMPARISON, family="compare")
+binary("Greater", np.greater, REALS, _SAFE, arguments=_COMPARISON, family="compare")
+binary("GreaterEqual", np.greater_equal, REALS, _SAFE, arguments=_COMPARISON, family="compare")
 
 unary(
-    "LogicalNot",
-    np.logical_not,
-    None,
-    Trait.EXACT | Trait.NEVER_FAILS,
-    arguments="x: bool -> y: bool",
-    inverse="LogicalNot",
+    "LogicalNot", np.logical_not, None, _SAFE, arguments="x: bool -> y: bool", inverse="LogicalNot"
 )
 binary("LogicalAnd", np.logical_and, None, _SYMMETRIC | Trait.NEVER_FAILS, arguments=_CONNECTIVE)
 binary("LogicalOr", np.logical_or, None, _SYMMETRIC | Trait.NEVER_FAILS, arguments=_CONNECTIVE)

@@ -54,70 +54,51 @@ _one_root = tame_and(lambda z: (z.real >= 0) | (z.imag != 0) | ~np.signbit(z.ima
 _invertible = tame_and(lambda z: z != 0)
 _no_overflow = tame_and(lambda z: z.real < log_of_max(z))
 
-unary("Abs", np.abs, (*FLOATS, *SIGNED), Trait.EXACT | Trait.IDEMPOTENT | Trait.NEVER_FAILS)
+_SAFE, _ROUNDS = Trait.NEVER_FAILS, Trait.STEP | Trait.IDEMPOTENT
+_RISES, _INVERTS = Trait.INCREASING | _SAFE, Trait.INCREASING | Trait.PARTIAL
+_ROOTS = _INVERTS | _SAFE
+
+unary("Abs", np.abs, (*FLOATS, *SIGNED), Trait.EXACT | Trait.IDEMPOTENT | _SAFE)
 unary(
     "Neg",
     np.negative,
     (*FLOATS, *SIGNED, *COMPLEX),
-    Trait.EXACT | Trait.DECREASING | Trait.NEVER_FAILS,
+    Trait.EXACT | Trait.DECREASING | _SAFE,
     inverse="Neg",
 )
-unary(
-    "Floor", np.floor, FLOATS, Trait.STEP | Trait.IDEMPOTENT | Trait.INCREASING | Trait.NEVER_FAILS
-)
-unary("Ceil", np.ceil, FLOATS, Trait.STEP | Trait.IDEMPOTENT | Trait.INCREASING | Trait.NEVER_FAILS)
-unary("Round", _round, (*FLOATS, *INDICES), Trait.STEP | Trait.IDEMPOTENT)
-unary("Rint", np.rint, (float32, float64), Trait.STEP | Trait.IDEMPOTENT | Trait.INCREASING)
+unary("Floor", np.floor, FLOATS, _ROUNDS | _RISES)
+unary("Ceil", np.ceil, FLOATS, _ROUNDS | _RISES)
+unary("Round", _round, (*FLOATS, *INDICES), _ROUNDS)
+unary("Rint", np.rint, (float32, float64), _ROUNDS | Trait.INCREASING)
 # No STEP, as the sign of a complex number is z / |z|, which rounds.
 unary(
     "Sign",
     np.sign,
     (*FLOATS, *SIGNED, *COMPLEX),
-    Trait.DISCONTINUOUS | Trait.NEVER_FAILS,
+    Trait.DISCONTINUOUS | _SAFE,
     noise=_sign_noise,
     defined=tame,
 )
 
-unary("Square", np.square, NUMBERS, Trait.NEVER_FAILS, defined=tame, inverse="Sqrt")
-unary(
-    "Sqrt",
-    np.sqrt,
-    INEXACT,
-    Trait.INCREASING | Trait.PARTIAL | Trait.NEVER_FAILS,
-    defined=_one_root,
-    inverse="Square",
-)
+unary("Square", np.square, NUMBERS, _SAFE, defined=tame, inverse="Sqrt")
+unary("Sqrt", np.sqrt, INEXACT, _ROOTS, defined=_one_root, inverse="Square")
 unary(
     "Rsqrt",
     widened(lambda x: np.reciprocal(np.sqrt(x))),
     INEXACT,
-    Trait.DECREASING | Trait.PARTIAL | Trait.NEVER_FAILS,
+    Trait.DECREASING | Trait.PARTIAL | _SAFE,
     defined=lambda x: _one_root(x) and _invertible(x),
 )
 unary("Reciprocal", np.reciprocal, INEXACT, defined=_invertible, inverse="Reciprocal")
 unary("Inv", np.reciprocal, INEXACT, defined=_invertible, inverse="Inv")
 
-unary(
-    "Exp",
-    np.exp,
-    INEXACT,
-    Trait.INCREASING | Trait.NEVER_FAILS,
-    defined=_no_overflow,
-    inverse="Log",
-)
-unary(
-    "Expm1",
-    np.expm1,
-    INEXACT,
-    Trait.INCREASING | Trait.NEVER_FAILS,
-    defined=_no_overflow,
-    inverse="Log1p",
-)
+unary("Exp", np.exp, INEXACT, _RISES, defined=_no_overflow, inverse="Log")
+unary("Expm1", np.expm1, INEXACT, _RISES, defined=_no_overflow, inverse="Log1p")
 unary(
     "Log",
     np.log,
     INEXACT,
-    Trait.INCREASING | Trait.PARTIAL | Trait.NEVER_FAILS,
+    _ROOTS,
     noise=lambda x: log_noise(np.log(x)),
     defined=tame,
     inverse="Exp",
@@ -126,7 +107,7 @@ unary(
     "Log1p",
     np.log1p,
     INEXACT,
-    Trait.INCREASING | Trait.PARTIAL | Trait.NEVER_FAILS,
+    _ROOTS,
     noise=lambda x: log_noise(np.log1p(x)),
     defined=tame_and(lambda z: z != -1),
     inverse="Expm1",
@@ -135,40 +116,24 @@ unary(
     "Sigmoid",
     widened(_sigmoid),
     INEXACT,
-    Trait.INCREASING | Trait.NEVER_FAILS,
+    _RISES,
     noise=_sigmoid_noise,
     ulps=2,
     defined=tame_and(lambda z: abs(z.real) < log_of_max(z) / 2),
 )
 
-unary("Sin", np.sin, INEXACT, Trait.NEVER_FAILS, defined=tame, inverse="Asin")
-unary("Cos", np.cos, INEXACT, Trait.NEVER_FAILS, defined=tame, inverse="Acos")
+unary("Sin", np.sin, INEXACT, _SAFE, defined=tame, inverse="Asin")
+unary("Cos", np.cos, INEXACT, _SAFE, defined=tame, inverse="Acos")
 unary("Tan", np.tan, INEXACT, defined=tame, inverse="Atan")
-unary(
-    "Asin",
-    np.arcsin,
-    INEXACT,
-    Trait.INCREASING | Trait.PARTIAL,
-    ulps=2,
-    defined=tame,
-    inverse="Sin",
-)
+unary("Asin", np.arcsin, INEXACT, _INVERTS, ulps=2, defined=tame, inverse="Sin")
 unary("Acos", np.arccos, INEXACT, Trait.DECREASING | Trait.PARTIAL, defined=tame, inverse="Cos")
 unary("Atan", np.arctan, INEXACT, Trait.INCREASING, defined=tame, inverse="Tan")
 unary("Sinh", np.sinh, INEXACT, Trait.INCREASING, defined=tame, inverse="Asinh")
 unary("Cosh", np.cosh, INEXACT, defined=tame, inverse="Acosh")
-unary(
-    "Tanh",
-    np.tanh,
-    INEXACT,
-    Trait.INCREASING | Trait.NEVER_FAILS,
-    ulps=2,
-    defined=tame,
-    inverse="Atanh",
-)
+unary("Tanh", np.tanh, INEXACT, _RISES, ulps=2, defined=tame, inverse="Atanh")
 unary("Asinh", np.arcsinh, INEXACT, Trait.INCREASING, defined=tame, inverse="Sinh")
-unary("Acosh", np.arccosh, INEXACT, Trait.INCREASING | Trait.PARTIAL, defined=tame, inverse="Cosh")
-unary("Atanh", np.arctanh, INEXACT, Trait.INCREASING | Trait.PARTIAL, defined=tame, inverse="Tanh")
+unary("Acosh", np.arccosh, INEXACT, _INVERTS, defined=tame, inverse="Cosh")
+unary("Atanh", np.arctanh, INEXACT, _INVERTS, defined=tame, inverse="Tanh")
 
 
 def _lgamma(x: Array) -> Computed:
@@ -206,7 +171,7 @@ def _erf_defined(x: Array) -> bool:
 
 _GAMMA_TYPES = (float32, float64, float16)
 
-unary("Erf", widened(lambda x: _scipy().erf(x)), FLOATS, Trait.NEVER_FAILS, defined=_erf_defined)
+unary("Erf", widened(lambda x: _scipy().erf(x)), FLOATS, _SAFE, defined=_erf_defined)
 unary("Erfc", widened(lambda x: _scipy().erfc(x)), FLOATS, noise=_erfc_noise, ulps=2)
 unary("Lgamma", widened(_lgamma), _GAMMA_TYPES, noise=_lgamma_noise)
 unary("Digamma", widened(_digamma), _GAMMA_TYPES, noise=_digamma_noise)
