@@ -1,7 +1,10 @@
 """The stated limits. Each is far above real use, and is checked before the work is done."""
 
-from collections.abc import Sequence
-from math import prod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from math import inf, prod
 
 from grapple.errors import LimitError
 
@@ -18,11 +21,34 @@ MAX_CALLS = 500_000  # of functions, in one run
 MAX_TENSORFLOW_SECONDS = 120  # for one run on real TensorFlow, which counts no steps
 
 
+@dataclass
+class Budget:
+    """A tighter limit on tensors while it is `in_force`, and a record of the largest."""
+
+    limit: float = inf
+    largest: int = 0
+
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        token = _budget.set(self)
+        try:
+            yield
+        finally:
+            _budget.reset(token)
+
+
+_budget: ContextVar[Budget | None] = ContextVar("budget", default=None)
+
+
 def check_tensor_size(shape: Sequence[int], itemsize: int) -> None:
     """Refuses a tensor before its memory is asked for."""
     if len(shape) > MAX_RANK:
         raise LimitError(f"a tensor of rank {len(shape)} is over the limit of {MAX_RANK}")
     size = prod(map(int, shape)) * itemsize
+    if (budget := _budget.get()) is not None:
+        budget.largest = max(budget.largest, size)
+        if size > budget.limit:
+            raise LimitError(f"a tensor of {size:,} bytes is too large for a made-up input")
     if size > MAX_TENSOR_BYTES:
         raise LimitError(
             f"a tensor of shape {[int(dim) for dim in shape]} takes {size:,} bytes, "

@@ -1,7 +1,7 @@
 """Assertions for the tests of a pass."""
 
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,6 +18,7 @@ from grapple.targets.checking import Result
 from grapple.targets.names import Named, root_among, target_of
 from grapple.targets.protocol import Target
 from grapple.targets.running import check
+from grapple.verifier.options import History
 
 __all__ = [
     "NotPreserved",
@@ -27,6 +28,9 @@ __all__ = [
     "find_target",
     "op_counts",
 ]
+
+
+_histories: dict[object, History] = defaultdict(History)  # of each property
 
 
 class NotPreserved(AssertionError):
@@ -43,11 +47,15 @@ def assert_preserves(target: Named, item: GrapplerItem, **options: Any) -> Grapp
     """
     __tracebackhide__ = True
     target = target_of(target, options.get("tolerate") == "fast-math")
+    hypothesis, caller = sys.modules.get("hypothesis"), sys._getframe(1)
+    place = caller.f_code.co_filename, caller.f_lineno
+    if hypothesis and not hypothesis.currently_in_test_context():
+        hypothesis = None
+    if hypothesis and not (target.is_named and target.is_foreign):  # A worker would get a copy.
+        options.setdefault("history", _histories[target.name, place])
     result = check(target, item, **options)
-    verdict, hypothesis = result.verdict, sys.modules.get("hypothesis")
-    if hypothesis and hypothesis.currently_in_test_context():
-        caller = sys._getframe(1)
-        place = caller.f_code.co_filename, caller.f_lineno
+    verdict = result.verdict
+    if hypothesis:
         firing.note(target.name, place, result.changed, verdict.kind != "inconclusive")
         if verdict.kind == "inconclusive":
             hypothesis.reject()

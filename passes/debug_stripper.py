@@ -19,3 +19,6 @@ def strip_debugging(graph: Rewriter) -> None:
             value, *printed = node.inputs
             waits = [name for ref in printed for name in graph.controls_for(ref)]
             graph.forward(node, [value], [*node.controls, *waits])
+
+
+strip_debugging.strips_debugging = True

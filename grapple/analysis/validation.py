@@ -74,6 +74,10 @@ class CheckedGraph:
         types = self.types[ref.node]
         return None if types is None else types[ref.port]
 
+    def shape(self, ref: Ref) -> tensors.Shape:
+        """As TensorFlow's import works it out."""
+        return self._imported.get(ref, UNKNOWN).shape
+
     def feed_value(self, ref: Ref, value: object) -> Array:
         """A feed in its tensor's dtype. Raises if it doesn't fit."""
         dtype, node = self.dtype(ref), self.nodes[ref.node]
@@ -85,7 +89,7 @@ class CheckedGraph:
             except (ValueError, TypeError, OverflowError) as error:
                 raise FeedError(f"feed {ref.tensor_name!r}: {error}") from None
         # A Session holds a feed to the shape that the import found, whatever the tensor's op.
-        declared = self._imported.get(ref, UNKNOWN).shape
+        declared = self.shape(ref)
         if not tensors.compatible(array.shape, declared):
             raise FeedError(
                 f"feed {ref.tensor_name!r} has shape {list(array.shape)}, "

@@ -62,10 +62,10 @@ def fuzz_command(
         ),
     ] = None,
     engine: shared.Engine = "reference",
-    tolerate: shared.Tolerate = None,
     timeout: shared.Timeout = 10,
     memory_limit: shared.MemoryLimit = 2048,
     *,
+    allowing: shared.Allowing,
     generating: shared.Generating,
     junit: Annotated[
         str | None, Option(metavar="FILE.xml", help="Also write DIR/junit.xml here.")
@@ -87,7 +87,11 @@ def fuzz_command(
     if "model" in given:
         given["model"] = serialize(given["model"])
     settings = Settings(
-        check_of(target, engine, tolerate), seed, tuple(given.items()), timeout, memory_limit
+        check_of(target, engine, **allowing.given()),
+        seed,
+        tuple(given.items()),
+        timeout,
+        memory_limit,
     )
     try:
         with _progress() as (show, tell):
@@ -161,10 +165,10 @@ def reduce_command(
     seconds: Annotated[
         float, Option("--time", min=0, metavar="SECONDS", help="How long to reduce for.")
     ] = 45,
-    tolerate: shared.Tolerate = None,
     timeout: shared.Timeout = 60,
     memory_limit: shared.MemoryLimit = 8192,
     *,
+    allowing: shared.Allowing,
     reading: shared.Reading,
     engine: shared.Engine = "reference",
     as_json: shared.Json = False,
@@ -174,7 +178,7 @@ def reduce_command(
     from grapple.fuzzing.findings import reduce_item
     from grapple.targets.running import check_of, runner_for
 
-    check, folder = check_of(target, engine, tolerate), Path(out)
+    check, folder = check_of(target, engine, **allowing.given()), Path(out)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise FileError(f"{out} exists and is not an empty folder; choose another -o")
     before = reading.load(item)

@@ -16,10 +16,10 @@ def optimize_command(
     ],
     passes: shared.Passes = "default",
     fast_math: shared.FastMath = False,
-    tolerate: shared.Tolerate = None,
     verify_each: Annotated[bool, Option("--verify-each", help="Verify after every pass.")] = False,
     no_verify: Annotated[bool, Option("--no-verify", help="Write the result unchecked.")] = False,
     *,
+    allowing: shared.Allowing,
     reading: shared.Reading,
     engine: shared.Engine = "reference",
     timeout: shared.Timeout = 600,
@@ -35,7 +35,9 @@ def optimize_command(
     check_output(output, "item", [item, reading.feed, *shared.files_in(passes)])
     if no_verify and verify_each:
         raise GrappleError("--no-verify and --verify-each contradict each other")
-    check = check_of(passes, engine, tolerate, fast_math, verify_each)
+    check = check_of(
+        passes, engine, fast_math=fast_math, verify_each=verify_each, **allowing.given()
+    )
     before = reading.load(item)
     report: Report | None
     with runner_for(check, seconds=timeout) as runner:
@@ -75,7 +77,6 @@ def optimize_command(
 def verify_command(
     before: Annotated[str, Argument(metavar="BEFORE", help="The original; - is stdin.")],
     after: Annotated[str, Argument(metavar="AFTER", help="The rewritten item or graph.")],
-    tolerate: shared.Tolerate = None,
     seed: Annotated[
         int, Option(min=0, help="For the feeds that are tried after the item's own.")
     ] = 0,
@@ -83,6 +84,7 @@ def verify_command(
         str | None, Option(metavar="FILE.npz", help="Save the feeds that failed.")
     ] = None,
     *,
+    allowing: shared.Allowing,
     reading: shared.Reading,
     engine: shared.Engine = "reference",
     as_json: shared.Json = False,
@@ -102,7 +104,7 @@ def verify_command(
     original = reading.load(before)
     rewritten = load_rewritten(after, original, shared.listed(reading.tag))
     with naming(before):
-        verdict = verify(original, rewritten, engine, tolerate=tolerate or "rounding", seed=seed)
+        verdict = verify(original, rewritten, engine, seed=seed, **allowing.given())
     if save_feed is not None and not verdict.ok:
         write_atomically(save_feed, serialize_arrays(verdict.feed))
     emit_json(verdict.to_json()) if as_json else emit(str(verdict))

@@ -31,10 +31,6 @@ Item = Annotated[
     str, Argument(metavar="ITEM", help="An item, GraphDef, MetaGraphDef or SavedModel; - is stdin.")
 ]
 Engine = Annotated[Literal["reference", "tensorflow"], Option(help="What runs the graphs.")]
-Tolerate = Annotated[
-    Literal["exact", "rounding", "fast-math"] | None,
-    Option(help="Which differences pass.  [default: rounding]"),
-]
 Passes = Annotated[str, Option(metavar="A,B", help=f"Each is {_PASS_FORMS}.")]
 Target = Annotated[str, Option(metavar="PASS", help=f"The pass to test: {_PASS_FORMS}.")]
 FastMath = Annotated[
@@ -114,6 +110,25 @@ class Generating:
         values["patterns"] = values.pop("pattern") and tuple(self.pattern or ())
         values["model"] = self.model and Reading().load(self.model)
         return {key: value for key, value in values.items() if value is not None}
+
+
+@dataclass
+class Allowing:
+    """What a rewrite may change."""
+
+    tolerate: Annotated[
+        Literal["exact", "rounding", "fast-math"] | None,
+        Option(help="Which differences pass.  [default: rounding]"),
+    ] = None
+    precision: Annotated[
+        Literal["float16", "bfloat16"] | None, Option(help="The rewrite may compute in this type.")
+    ] = None
+    strips_debugging: Annotated[
+        bool, Option("--strips-debugging", help="The rewrite may drop assertions and prints.")
+    ] = False
+
+    def given(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value}
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

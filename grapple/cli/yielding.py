@@ -19,6 +19,7 @@ from grapple.model.item import GrapplerItem
 from grapple.yielders import catalog
 
 if TYPE_CHECKING:
+    from grapple.targets.checking import Check
     from grapple.verifier.verdict import Verdict
 
 
@@ -48,6 +49,7 @@ def yield_command(
         str | None, Option(metavar="OP", help="Staged graph: Square or Sign.")
     ] = None,
     *,
+    allowing: shared.Allowing,
     generating: shared.Generating,
     size: Annotated[int | None, Option(help="Training: elements per variable.")] = None,
     preset: Annotated[str | None, Option(help="SDCA: small, large-dense or large-sparse.")] = None,
@@ -66,12 +68,11 @@ def yield_command(
     ] = False,
     passes: shared.Passes = "default",
     engine: shared.Engine = "reference",
-    tolerate: shared.Tolerate = None,
     as_json: shared.Json = False,
 ) -> None:
     """Writes test items, or checks a pass on them."""
     check_stdout(output, "--json" if as_json else "--check", as_json or check)
-    if not check and (passes, engine, tolerate) != ("default", "reference", None):
+    if not check and (passes, engine, allowing.given()) != ("default", "reference", {}):
         raise GrappleError("--passes, --engine and --tolerate need --check")
     yielder = yielder or ("files" if paths else "trivial")
     random = generating.given()
@@ -120,7 +121,10 @@ def yield_command(
     for index, item in enumerate(chain(first, items)):
         row: dict[str, Any] = {"id": item.id, "nodes": len(item.graph.node), "fetch": item.fetch}
         if check:
-            verdicts.append(_check(item, row, (passes, engine, tolerate), as_json))
+            from grapple.targets.running import check_of
+
+            how = check_of(passes, engine, **allowing.given())
+            verdicts.append(_check(item, row, how, as_json))
         if output is not None and output != "-":
             row["path"] = _place_in(output, index) if into_folder else output
             write_item(item, row["path"])
@@ -154,12 +158,10 @@ def _place_in(folder: str, index: int) -> str:
     return str(Path(folder, f"item_{index:05}.pb"))
 
 
-def _check(
-    item: GrapplerItem, row: dict[str, Any], how: tuple[Any, ...], quietly: bool
-) -> "Verdict":
-    from grapple.targets.running import check_of, runner_for
+def _check(item: GrapplerItem, row: dict[str, Any], check: "Check", quietly: bool) -> "Verdict":
+    from grapple.targets.running import runner_for
 
-    with runner_for(check_of(*how)) as runner:
+    with runner_for(check) as runner:
         found = runner.blamed(item, runner.run(item))
     verdict = found.verdict
     left = None if found.after is None else len(found.after.graph.node)

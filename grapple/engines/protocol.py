@@ -19,6 +19,9 @@ class Instance(Protocol):
     def run_ops(self, names: list[str]) -> None:
         """Runs nodes without fetching their outputs."""
 
+    def assign(self, values: Mapping[str, Array]) -> None:
+        """Sets those of these variables, by key, that have a value. Each keeps its shape."""
+
     def contents(self) -> Contents:
         """The variables, and the queues that no runner fills. Call it last: it may drain them."""
 

@@ -7,6 +7,8 @@ from functools import cache
 from itertools import cycle
 from typing import Any, Self
 
+import numpy as np
+
 from grapple import ops
 from grapple.engines.assets import asset_feed
 from grapple.engines.protocol import Contents
@@ -114,6 +116,12 @@ class ReferenceInstance:
     def _run(self, fetches: Sequence[str], targets: Sequence[str]) -> list[Array | None]:
         request = self._engine.request(fetches, targets, self.state.writes_first)
         return request.run(self.state, self._feed, self._engine.pools)
+
+    def assign(self, values: Mapping[str, Array]) -> None:
+        for key, value in values.items():
+            variable = self.state.shared.get(key)
+            if isinstance(variable, Variable) and variable.value is not None:
+                variable.assign(np.resize(value, variable.value.shape))
 
     def contents(self) -> Contents:
         return {

@@ -6,6 +6,8 @@ from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
 from typing import Any
 
+import numpy as np
+
 from grapple import ops
 from grapple.engines.assets import asset_feed, place_assets
 from grapple.engines.borrowing import Borrower
@@ -164,6 +166,12 @@ class TensorFlowInstance:
             if not isinstance(error, OutOfRangeError):
                 failures.append(error)
             self.session.run([queue.close])
+
+    def assign(self, values: Mapping[str, Array]) -> None:
+        for variable in self._engine.variables.values():
+            if variable.key in values and self.session.run([variable.is_set])[0]:
+                value = np.resize(values[variable.key], self.session.run([variable.value])[0].shape)
+                self.session.run([variable.assign], {variable.new_value: value})
 
     def contents(self) -> Contents:
         run = self.session.run

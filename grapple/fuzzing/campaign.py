@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,7 @@ def fuzz(
     """
     if seconds is None:
         seconds = DEFAULT_SECONDS if count is None else math.inf
+    settings = replace(settings, is_repeatable=count is not None)
     known_causes, runner = read_known(known), jobs.start_runner(settings)
     assert runner.worker is not None
     with ExitStack() as cleanup:
@@ -86,7 +88,10 @@ def _identity(settings: Settings) -> dict[str, Any]:
     for key, value in settings.generator:
         options[key] = hashlib.sha256(value).hexdigest() if type(value) is bytes else value
     how = {"target": check.target.name, "engine": check.engine, "tolerate": check.tolerate}
-    return {**how, "seed": settings.seed, **options}
+    declared = {
+        key: getattr(check.options, key) or None for key in ("precision", "strips_debugging")
+    }
+    return {**how, **declared, "seed": settings.seed, **options}
 
 
 class _Campaign:

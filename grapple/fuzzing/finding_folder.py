@@ -16,6 +16,7 @@ from grapple.fuzzing.findings import Finding
 from grapple.model.item import GrapplerItem
 
 FORMAT_VERSION = 2
+_DECLARED = ("precision", "strips_debugging")
 
 
 def write_finding(finding: Finding, folder: Path) -> None:
@@ -57,6 +58,7 @@ def _files(finding: Finding, folder: Path) -> dict[str, bytes]:
             engine=check.engine,
             tolerate=check.tolerate,
             environment=environment,
+            **{key: value for key in _DECLARED if (value := getattr(check.options, key))},
         ).encode()
         if script := check.target.script():
             files["reproduce.py"] = reproducers.script(

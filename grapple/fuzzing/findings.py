@@ -60,7 +60,7 @@ def investigate(
 
     def shows(trying: Runner, candidate: GrapplerItem) -> bool:
         runner.renew()  # A reproducer must not depend on what ran before it.
-        return trying.quick().run(candidate).verdict.kind == verdict.kind
+        return trying.replaying(verdict).run(candidate).verdict.kind == verdict.kind
 
     # The reference engine is much the faster, so it leads wherever it sees the fault too.
     for engine in dict.fromkeys(["reference", check.engine]):
@@ -68,18 +68,18 @@ def investigate(
         if shows(leader, item):
             reduced = _reduced(leader, item, verdict, seconds)
             if shows(runner, reduced):
-                return _finding(runner, reduced, len(item.graph.node))
+                return _finding(runner, reduced, verdict, len(item.graph.node))
     if shows(runner, item):  # What the target keeps from one graph to the next misled the reducer.
         reduced = _reduced(runner, item, verdict, seconds, renew=True)
         if shows(runner, reduced):
-            return _finding(runner, reduced, len(item.graph.node))
+            return _finding(runner, reduced, verdict, len(item.graph.node))
     return _flaky(runner, item, seen)
 
 
 def _reduced(
     runner: Runner, item: GrapplerItem, verdict: Verdict, seconds: float, renew: bool = False
 ) -> GrapplerItem:
-    check, quick = runner.check, runner.quick()
+    check, quick = runner.check, runner.replaying(verdict)
 
     def verdict_on(candidate: GrapplerItem) -> Verdict:
         if renew:
@@ -91,7 +91,10 @@ def _reduced(
     ).run()
 
 
-def _finding(runner: Runner, item: GrapplerItem, nodes_at_first: int) -> Finding | None:
+def _finding(
+    runner: Runner, item: GrapplerItem, seen: Verdict, nodes_at_first: int
+) -> Finding | None:
+    runner = runner.but(replay=seen)
     runner.renew()
     result, target = runner.blamed(item, runner.run(item)), runner.check.target
     verdict = result.verdict
@@ -115,7 +118,7 @@ def _flaky(runner: Runner, item: GrapplerItem, seen: Result) -> Finding | None:
     else:
         runner.renew()
         try:
-            if not runner.call(runner.quick().check.judge, item, seen.after).is_fault:
+            if not runner.call(runner.replaying(verdict).check.judge, item, seen.after).is_fault:
                 return None
         except Died:
             return None

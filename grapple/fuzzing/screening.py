@@ -20,12 +20,14 @@ from grapple.targets.importing import load_object
 from grapple.targets.sources import Sources, new_sources, note_sources
 from grapple.targets.worker import announce
 from grapple.verifier.agreement import check_engines
+from grapple.verifier.options import History
 from grapple.verifier.verdict import Verdict
 from grapple.yielders.random_graphs import RandomGraphYielder
 
 # One in so many items that look fine is also judged by the engine that the target trusts.
 _SAMPLE_EVERY = 7
 GENERATOR_PATIENCE = 30
+_history = History()
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Settings:
     generator: tuple[tuple[str, Any], ...] = field(default=(), repr=False)
     timeout: float = 10
     memory_limit: int = 2048  # in megabytes
+    is_repeatable: bool = False  # No job then depends on those that its worker had before.
     root: Path = field(default_factory=Path.cwd)
 
     def load(self) -> None:
@@ -96,6 +99,7 @@ def screen(settings: Settings, indices: range, seconds: float, settled: set[str]
     """Announces a result for each item. A `settled` symptom needs no closer look."""
     deadline = time.monotonic() + seconds
     announce("generator", patience=GENERATOR_PATIENCE)
+    check = settings.check.but(history=History() if settings.is_repeatable else _history)
     for index in indices:
         try:
             item = make_item(settings, index)
@@ -103,7 +107,7 @@ def screen(settings: Settings, indices: range, seconds: float, settled: set[str]
             cause = error if isinstance(error, GrappleError) else repr(error)
             screened = Screened("skipped", reason=reason(f"the generator failed: {cause}"))
         else:
-            screened = _screen_item(settings.check, item, index % _SAMPLE_EVERY == 0, settled)
+            screened = _screen_item(check, item, index % _SAMPLE_EVERY == 0, settled)
         announce("generator", screened._replace(sources=new_sources()), GENERATOR_PATIENCE)
         if time.monotonic() > deadline:
             return
@@ -142,7 +146,9 @@ def _screen_item(check: Check, item: GrapplerItem, sampled: bool, settled: set[s
     if judge == check.engine or not (wanted and result.changed):
         return first
     item = with_failing_feed(item, ours) if ours.is_fault else item
-    theirs = replace(check, engine=judge, extra_feeds=0).judge(item, after)
+    theirs = check.but(engine=judge, extra_feeds=0, replay=ours if ours.is_fault else None).judge(
+        item, after
+    )
     second = outcome(item, result._replace(verdict=theirs), judge)
     if theirs.is_fault:
         return second._replace(symptom=first.symptom or second.symptom)

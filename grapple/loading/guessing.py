@@ -85,12 +85,12 @@ def _sinks(graph: CheckedGraph) -> list[str]:
         if name not in used and name not in conditional and not output_frame(node, frames[name])
     ]
     work = [node for node in sinks if node.name not in chores]
-    computed = [node for node in work if node.inputs and _data_outputs(node, graph)]
+    computed = [node for node in work if node.inputs and data_outputs(node, graph)]
     chosen = computed or [node for node in work if node.predecessors()] or work or sinks
-    return [name for node in chosen for name in _data_outputs(node, graph) or [f"^{node.name}"]]
+    return [name for node in chosen for name in data_outputs(node, graph) or [f"^{node.name}"]]
 
 
-def _data_outputs(node: Node, graph: CheckedGraph) -> list[str]:
+def data_outputs(node: Node, graph: CheckedGraph) -> list[str]:
     types = graph.types[node.name]
     if types is None:
         return [node.name]

@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 
 from grapple.errors import GrappleError, InvalidGraphError, LimitError
 from grapple.limits import MAX_NODES
-from grapple.model.attrs import Attrs, ShapeAttr, decode_attrs, encode_attr
+from grapple.model.attrs import Attrs, ShapeAttr, attrs_key, decode_attrs, encode_attr
 from grapple.model.dtypes import DType
 from grapple.protos import FunctionDefLibrary, GraphDef, NodeDef
 
@@ -52,13 +52,14 @@ class Form(dict[str, Any]):
     keeps what grapple doesn't read.
     """
 
-    __slots__ = ("kernel", "op", "ports", "proto")
+    __slots__ = ("_key", "kernel", "op", "ports", "proto")
 
     def __init__(self, op: str, attrs: Attrs, proto: NodeDef | None = None) -> None:
         super().__init__(attrs)
         self.op, self.proto = op, proto
         self.ports: Ports | None = None  # the dtypes of the inputs and outputs, once it is checked
         self.kernel: Any = None  # with the attrs bound
+        self._key: Any = None
         value = attrs.get("value")
         if type(value) is np.ndarray and value.flags.writeable:
             super().__setitem__("value", value := value.view())
@@ -72,6 +73,13 @@ class Form(dict[str, Any]):
 
     def __reduce__(self) -> Any:
         return Form, (self.op, dict(self), self.proto)
+
+    @property
+    def key(self) -> Any:
+        """Equal for forms that compute the same. Notes for other tools start with `_`."""
+        if self._key is None:
+            self._key = self.op, attrs_key(self, [name for name in self if name[:1] == "_"])
+        return self._key
 
     def write(self, proto: NodeDef) -> None:
         if self.proto is None:

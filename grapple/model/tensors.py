@@ -1,5 +1,6 @@
 """Tensors and shapes, between protobuf and NumPy."""
 
+import hashlib
 from math import prod
 from typing import Any, TypeAlias
 
@@ -185,6 +186,8 @@ def fingerprint(array: Array) -> tuple[Any, ...]:
     """A hashable value that is equal for tensors of the same dtype, shape and bits."""
     flat = array.flat[:1] if array.size > _MAX_EXPANDED and is_uniform(array) else array
     content = tuple(flat.ravel().tolist()) if array.dtype == dtypes.string else flat.tobytes()
+    if type(content) is bytes and len(content) > _MAX_EXPANDED:  # It would be a second copy.
+        content = hashlib.sha1(content, usedforsecurity=False).digest()
     return array.dtype, array.shape, content
 
 

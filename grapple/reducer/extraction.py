@@ -30,7 +30,7 @@ from grapple.protos import FunctionDefLibrary, MetaGraphDef
 from grapple.verifier.declarations import Declarations
 from grapple.verifier.effects import Trace
 from grapple.verifier.noise import Tape
-from grapple.verifier.outcomes import is_informative
+from grapple.verifier.outcomes import OWN, Trial, is_informative
 from grapple.verifier.subjects import Subject
 
 _LEAVES = PLACEHOLDERS | {"Const"}
@@ -47,7 +47,7 @@ class Recorded:
         with ExitStack() as cleanup:
             subject = Subject(item, engine, cleanup)
             subject.loop_limit = 10_000
-            outcome = subject.attempt(item.feed, 1, recorder)
+            outcome = subject.attempt(Trial(OWN, item.feed), recorder)
         self.nodes = subject.graph.nodes
         computed = {ref: v for ref, v in recorder.values.items() if ref.node in recorder.ran}
         self.values = computed | self.feed

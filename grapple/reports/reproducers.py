@@ -9,43 +9,31 @@ from google.protobuf import text_format
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from grapple import ops
+from grapple.analysis.functions import complete
+from grapple.engines.reference import key_of
 from grapple.model import dtypes
 from grapple.model.attrs import encode_attr
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import parse_ref
+from grapple.model.nodes import decode_node, parse_ref
 from grapple.model.order import VARIABLES
 from grapple.ops import Trait
 from grapple.protos import GraphDef
 from grapple.reports.code import array_literals, one_line, without
 from grapple.reports.text import printable
 from grapple.targets.protocol import Script
+from grapple.verifier.judging import STEPS
 from grapple.verifier.verdict import Verdict
-from grapple.verifier.verification import STEPS
 
 _ABSOLUTE_TOLERANCE = 1e-6  # where the verdict has no allowance of its own
 
 
-def regression_test(
-    target: str,
-    root: str,
-    verdict: Verdict,
-    *,
-    engine: str,
-    tolerate: str,
-    environment: dict[str, str],
-) -> str:
+def regression_test(target: str, root: str, verdict: Verdict, **options: Any) -> str:
     """A pytest file for the `before.pbtxt` beside it. It fails until `target` is fixed.
 
     `root` leads from there to the folder that the target's name is relative to.
     """
     return _render(
-        "regression_test",
-        target=target,
-        root=root,
-        verdict=str(verdict),
-        engine=engine,
-        tolerate=tolerate,
-        environment=dict(environment),
+        "regression_test", target=target, root=root, verdict=str(verdict), options=options
     )
 
 
@@ -58,6 +46,7 @@ def script(kind: Script, item: GrapplerItem, verdict: Verdict, environment: dict
     feed = {parse_ref(n).tensor_name: v for n, v in (item.tensor_feed() | verdict.feed).items()}
     data = {dtypes.NUMBER_OF[dtype] for dtype in dtypes.DATA}
     served = {parse_ref(runner.queue_name).node for runner in item.queue_runners}
+    keys = {n.name: key_of(complete(decode_node(n))) for n in graph.node if n.op in VARIABLES}
     names = {node.name for node in graph.node}
     allowance = verdict.element.allowance if verdict.element else math.inf
     return _render(
@@ -76,6 +65,9 @@ def script(kind: Script, item: GrapplerItem, verdict: Verdict, environment: dict
             item.named_nodes()
             - {parse_ref(name).node for name in [*item.fetch, *feed, *item.init_ops]}
         ),
+        later=array_literals(
+            {n: verdict.variables[k] for n, k in keys.items() if k in verdict.variables}
+        ),
         starting=array_literals(item.variables),
         variables=[
             node.name
@@ -90,7 +82,7 @@ def script(kind: Script, item: GrapplerItem, verdict: Verdict, environment: dict
         ],
         has_calls=bool(graph.library.function),
         has_random=any(record is not None and record.has(Trait.RANDOM) for record in records),
-        steps=STEPS if has_state else 1,
+        steps=verdict.steps or (STEPS if has_state else 1),
         is_subtle=verdict.kind != "nonfinite" and verdict.element is not None,
         output=verdict.output,
         atol=float(f"{allowance:.3g}") if math.isfinite(allowance) else _ABSOLUTE_TOLERANCE,
@@ -143,5 +135,5 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(comment=_comment, long_string=_long_string)
+    environment.filters.update(comment=_comment, long_string=_long_string, source=_Source)
     return environment

@@ -1,18 +1,19 @@
 """Runs a target on an item, in a worker process where that is safer, and judges the result."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from grapple.engines.running import check_engine, evaluate, load_engine
+from grapple.engines.running import evaluate, load_engine
 from grapple.errors import GrappleError, PassError
 from grapple.model.item import GrapplerItem
 from grapple.passes import Report
 from grapple.targets import crashes
 from grapple.targets.protocol import Target
 from grapple.targets.worker import Died, Worker, announce, in_worker
-from grapple.verifier.verdict import Verdict, check_tolerance
-from grapple.verifier.verification import if_original_runs, is_same, verify
+from grapple.verifier.options import Options
+from grapple.verifier.verdict import Verdict
+from grapple.verifier.verification import if_original_runs, is_same, judge
 
 DEFAULT_SECONDS = 600.0  # for one run of a target, outside a campaign
 JUDGE_PATIENCE = 30  # The time limit is the target's. Judging its result may take longer.
@@ -43,15 +44,19 @@ class Check:
     """A target, and how its results are judged. Its methods work in this process."""
 
     target: Target
-    engine: str = "reference"
-    tolerate: str = "rounding"
+    options: Options = field(default_factory=Options)
     verify_each: bool = False  # A fault after any pass then ends the run.
-    extra_feeds: int | None = None
-    explain: bool = True
 
-    def __post_init__(self) -> None:
-        check_tolerance(self.tolerate)
-        check_engine(self.engine)
+    def but(self, **options: Any) -> "Check":
+        return replace(self, options=replace(self.options, **options))
+
+    @property
+    def engine(self) -> str:
+        return self.options.engine
+
+    @property
+    def tolerate(self) -> str:
+        return self.options.tolerate
 
     def load(self) -> None:
         self.target.load()
@@ -69,18 +74,12 @@ class Check:
 
     def judge(self, before: GrapplerItem, after: GrapplerItem) -> Verdict:
         announce(self.engine, patience=JUDGE_PATIENCE)
-        return verify(
-            before,
-            after,
-            self.engine,
-            tolerate=self.tolerate,
-            extra_feeds=self.extra_feeds,
-            explain=self.explain,
-        )
+        strips = self.options.strips_debugging or self.target.strips_debugging()
+        return judge(replace(self.options, strips_debugging=strips), before, after)
 
     def convict(self, item: GrapplerItem, verdict: Verdict) -> Verdict:
         announce(self.engine, patience=JUDGE_PATIENCE)
-        return if_original_runs(item, self.engine, verdict)
+        return if_original_runs(self.options, item, verdict)
 
     def run(self, item: GrapplerItem, trust_untouched: bool = False) -> Result:
         """With `trust_untouched`, an item that comes back as it was isn't run."""
@@ -118,13 +117,12 @@ class Runner:
     worker: Worker | None = None
     seconds: float = DEFAULT_SECONDS
 
-    def but(self, **changes: Any) -> "Runner":
-        """The same, with these fields of its check changed."""
-        return replace(self, check=replace(self.check, **changes))
+    def but(self, **options: Any) -> "Runner":
+        return replace(self, check=self.check.but(**options))
 
-    def quick(self) -> "Runner":
-        """For a fault that is known: on the item's own feeds, and with no explanation."""
-        return self.but(extra_feeds=0, explain=False)
+    def replaying(self, fault: Verdict) -> "Runner":
+        """For an item with a fault's feeds: on those alone, and with no explanation."""
+        return self.but(extra_feeds=0, explain=False, replay=fault, history=None)
 
     def call(self, function: Callable[..., Any], *arguments: Any, patience: float = 1) -> Any:
         if self.worker is None:
@@ -175,10 +173,14 @@ class Runner:
         verdict = result.verdict
         if not verdict.is_fault or verdict.blamed_pass:
             return result
-        item, quick = with_failing_feed(item, verdict), self.quick()
-        name, rule, node = self.check.target.blame(
-            result.report, lambda part: quick.but(target=part).run(item).verdict.is_fault
-        )
+        item, quick = with_failing_feed(item, verdict), self.replaying(verdict)
+
+        def fails(part: Target) -> bool:
+            return (
+                replace(quick, check=replace(quick.check, target=part)).run(item).verdict.is_fault
+            )
+
+        name, rule, node = self.check.target.blame(result.report, fails)
         verdict = replace(verdict, blamed_pass=name, blamed_rule=rule, blamed_node=node)
         return result._replace(verdict=verdict)
 

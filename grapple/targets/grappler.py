@@ -38,7 +38,11 @@ DEFAULT_OPTIMIZERS = (
     "dependency",
     "memory",
 )
-OPTIMIZERS = (*DEFAULT_OPTIMIZERS, "layout", "debug_stripper", "scoped_allocator", "pin_to_host")
+OPTIMIZERS = (
+    *DEFAULT_OPTIMIZERS,
+    *("layout", "debug_stripper", "scoped_allocator", "pin_to_host"),
+    *("auto_mixed_precision_cpu", "auto_mixed_precision_onednn_bfloat16"),
+)
 _TIDYING = ("pruning", "common_subgraph_elimination", "dependency", "memory")
 
 MET = "a Session's user meets it"
@@ -86,6 +90,9 @@ class Grappler:
 
     def programs(self) -> list[Path]:
         return []
+
+    def strips_debugging(self) -> bool:
+        return "debug_stripper" in self.optimizers
 
     def build(self, item: GrapplerItem, after_each: AfterEach | None = None) -> Report:
         return Pipeline([self]).run(item, after_each=after_each)

@@ -64,6 +64,10 @@ class Passes:
         commands = [stage for stage in self._pipeline().passes if isinstance(stage, Command)]
         return [path for command in commands for path in command.programs()]
 
+    def strips_debugging(self) -> bool:
+        declared = (getattr(stage, "strips_debugging", False) for stage in self._pipeline().passes)
+        return any(flag() if callable(flag) else flag for flag in declared)
+
     def _pipeline(self) -> Pipeline:
         stages = (_resolve(s, self.root) if isinstance(s, str) else s for s in self.stages)
         return Pipeline(stages, fast_math=self.fast_math or "fast-math" in self.stages)

@@ -53,6 +53,9 @@ class Target(Protocol):
     def programs(self) -> list[Path]:
         """The files that it runs as processes, in which we can't see what they import."""
 
+    def strips_debugging(self) -> bool:
+        """Whether it is meant to drop assertions and prints. It may have to load to tell."""
+
     def build(self, item: GrapplerItem, after_each: AfterEach | None = None) -> Report:
         """Raises a PassError if the target fails."""
 

@@ -5,12 +5,14 @@ import os
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from grapple.errors import GrappleError
 from grapple.model.item import GrapplerItem
 from grapple.targets.checking import DEFAULT_SECONDS, Check, Result, Runner
 from grapple.targets.names import Named, split, target_of
 from grapple.targets.worker import Worker
+from grapple.verifier.options import Options
 
 _MAX_IDLE = 4
 _idle: dict[tuple[object, ...], Worker] = {}
@@ -21,18 +23,17 @@ def check(
     target: Named,
     item: GrapplerItem,
     *,
-    engine: str = "reference",
-    tolerate: str = "rounding",
     environment: Mapping[str, str] | None = None,
     timeout: float = DEFAULT_SECONDS,
     memory_limit: int | None = None,
+    **options: Any,
 ) -> Result:
     """Runs a target on an item and judges the result. A fault comes with the part to blame.
 
     A target given by name runs in a worker process, unless it is built in. That has `environment`,
-    `timeout` seconds for each run and `memory_limit` megabytes.
+    `timeout` seconds for each run and `memory_limit` megabytes. The `options` are `verify`'s.
     """
-    how = Check(target_of(target, tolerate == "fast-math"), engine, tolerate)
+    how = Check(target_of(target, options.get("tolerate") == "fast-math"), Options(**options))
     with runner_for(how, environment, timeout, memory_limit) as runner:
         return runner.blamed(item, runner.run(_an_item(item)))
 
@@ -55,11 +56,14 @@ def check_of(
     tolerate: str | None = None,
     fast_math: bool = False,
     verify_each: bool = False,
+    **options: Any,
 ) -> Check:
     """Unless told otherwise, it tolerates of a fast-math pipeline what that is meant to change."""
     stages = split(named)
     usual = "fast-math" if fast_math or "fast-math" in stages else "rounding"
-    return Check(target_of(stages, fast_math), engine, tolerate or usual, verify_each)
+    return Check(
+        target_of(stages, fast_math), Options(engine, tolerate or usual, **options), verify_each
+    )
 
 
 def _an_item(item: object) -> GrapplerItem:

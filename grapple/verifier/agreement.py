@@ -9,11 +9,12 @@ from grapple.engines.running import prepare
 from grapple.errors import GrappleError, UnsupportedError
 from grapple.model.item import GrapplerItem
 from grapple.verifier.comparison import compare
-from grapple.verifier.outcomes import Outcome, observe
+from grapple.verifier.judging import STEPS
+from grapple.verifier.outcomes import OWN, Outcome, Trial, observe
 from grapple.verifier.pairing import Pairing
-from grapple.verifier.subjects import Reruns, Subject
+from grapple.verifier.reruns import Reruns
+from grapple.verifier.subjects import Subject
 from grapple.verifier.verdict import Verdict
-from grapple.verifier.verification import STEPS
 
 
 def check_engines(item: GrapplerItem, engine: str = "tensorflow") -> Verdict:
@@ -28,17 +29,17 @@ def compare_engines(
     with ExitStack() as cleanup:
         item = Pairing(item, Subject(item, first, cleanup).graph).original()
         ours = Subject(item, first, cleanup)
-        steps = STEPS if ours.has_effects else 1
+        trial = Trial(OWN, item.feed, STEPS if ours.has_effects else 1)
 
         def on_second() -> Outcome | GrappleError:
             try:
                 with second(item).start(item.feed) as instance:
-                    return observe(instance, item.fetch, steps, ours.has_state)
+                    return observe(instance, item.fetch, trial.steps, ours.has_state)
             except GrappleError as error:
                 return error
 
         try:
-            mine, trace = ours.run(item.feed, steps, ours.has_effects)
+            mine, trace = ours.run(trial, ours.has_effects)
         except GrappleError as error:
             # TensorFlow's internal kernels trust Grappler, and read past the end of a bad input.
             if isinstance(error, UnsupportedError) or re.match(r"node '[^']*' \(_", str(error)):
@@ -48,7 +49,7 @@ def compare_engines(
             return Verdict("error", f"only the {first} engine refuses the graph: {error}")
         if isinstance(theirs := on_second(), GrappleError):
             return Verdict("error", f"only the {first} engine runs the graph: {theirs}")
-        found = compare(mine, theirs, Reruns(ours, item.feed, steps, trace), fast_math=False)
+        found = compare(mine, theirs, Reruns(ours, trial, trace), fast_math=False)
     if found is None:
         return Verdict("identical", "both engines give the same bits")
     message = f"between the two engines, {found.message}"

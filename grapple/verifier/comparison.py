@@ -1,12 +1,14 @@
 """Decides whether rounding explains the difference between two outcomes."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from grapple.model import dtypes
 from grapple.model.dtypes import Array
+from grapple.ops.numerics import magnitude
 from grapple.verifier.noise import SPREADS, Mode
 from grapple.verifier.outcomes import Label, Outcome, as_reals, same_bits
 from grapple.verifier.verdict import Element
@@ -15,10 +17,15 @@ from grapple.verifier.verdict import Element
 # spread, so they count for less. Nothing is called a fault before the last stage.
 _STAGES = ((2, 3), (4, 5), (12, SPREADS), (64, SPREADS))
 _TIE_PROBES = 48
+# What the new graph's own noise may explain, in rounding errors of the largest value. Winograd and
+# a stable softmax are off by a few, and the real faults that we know by 42 and more.
+_MAX_OWN_ERRORS = 16
 
 
 class Original(Protocol):
-    """The original graph, on one trial's feeds."""
+    """One of the graphs, on one trial's feeds."""
+
+    is_interpreted: bool
 
     def baseline(self) -> Outcome | None:
         """The reference engine's undisturbed outcome, or None if it can't run the graph."""
@@ -29,12 +36,19 @@ class Original(Protocol):
     def alternatives(self) -> list[Outcome | None]:
         """Other undisturbed outcomes that are just as right: under another order of racing ops."""
 
+    def peak(self) -> float:
+        """The largest finite value in the part that the rewrite changed."""
+
+    def doubt(self, label: Label) -> str:
+        """Which node left this open in the probes so far, why, and what the user can do."""
+
 
 class Difference(NamedTuple):
     kind: str
     label: Label
     message: str
     element: Element | None = None
+    share: float = 0  # the largest allowance, as a share of the largest value
 
 
 def distance(a: Array, b: Array) -> Array:
@@ -79,6 +93,7 @@ class _Suspect:
     def __init__(self, label: Label, before: Array, after: Array) -> None:
         self.label, self.before, self.after = label, before, after
         self.reshaped = before.shape != after.shape
+        self.is_float = dtypes.is_inexact(before.dtype) and not self.reshaped
         self.gap = np.full((), np.inf) if self.reshaped else distance(before, after)
         self.allowance: Array = np.zeros(self.gap.shape)
         self.excused = np.zeros(self.gap.shape, bool)
@@ -95,7 +110,23 @@ class _Suspect:
     def wrong_nonfinite(self) -> Array:
         return np.asarray(np.isnan(self.gap) & ~self.excused)
 
-    def moved(self, base: Array | None, other: Array | None) -> Array:
+    @cached_property
+    def scale(self) -> float:
+        sizes = magnitude(self.before) if self.is_float else np.zeros(0)
+        return float(sizes[np.isfinite(sizes)].max(initial=0))
+
+    @property
+    def share(self) -> float:
+        return float(self.allowance.max(initial=0)) / self.scale if self.scale else 0
+
+    def allow_for_kernels(self, ours: Array | None) -> None:
+        """Another engine may pick its kernels by an op's neighbours, also for an unchanged op."""
+        if self.is_float and ours is not None and ours.shape == self.before.shape:
+            gaps = distance(ours, self.before)
+            slight = gaps[gaps <= 256 * dtypes.limits(ours.dtype).eps * self.scale]
+            self.allowance = self.allowance + 2 * slight.max(initial=0)
+
+    def moved(self, base: Array | None, other: Array | None, at_least: Any = 0) -> Array:
         """The elements that two runs of the original itself disagree on, beyond rounding."""
         if (
             base is None
@@ -106,7 +137,8 @@ class _Suspect:
             return np.ones(self.gap.shape, bool)
         if self.reshaped:
             return np.zeros((), bool)
-        return np.asarray(~(distance(base, other) <= self.allowance))
+        least = np.where(np.isfinite(at_least), at_least, 0)
+        return np.asarray(~(distance(base, other) <= np.fmax(self.allowance, least)))
 
     def describe(self, kind: str, mask: Array, why: str) -> Difference:
         if self.reshaped:
@@ -127,7 +159,11 @@ def _show(element: object) -> str:
 
 
 def compare(
-    before: Outcome, after: Outcome, original: Original, fast_math: bool
+    before: Outcome,
+    after: Outcome,
+    original: Original,
+    fast_math: bool,
+    rewritten: Original | None = None,
 ) -> Difference | None:
     """The worst difference, or None if the outcomes have the same bits."""
     suspects = []
@@ -144,10 +180,12 @@ def compare(
     if not suspects:
         return None
     with np.errstate(all="ignore"):
-        return _judge(suspects, original, fast_math)
+        return _judge(suspects, original, fast_math, rewritten)
 
 
-def _judge(suspects: list[_Suspect], original: Original, fast_math: bool) -> Difference:
+def _judge(
+    suspects: list[_Suspect], original: Original, fast_math: bool, rewritten: Original | None
+) -> Difference:
     first = suspects[0]
     if not any(suspect.gap.any() for suspect in suspects):
         what = "the sign of a zero" + ", or beside a part that isn't finite" * (
@@ -156,19 +194,26 @@ def _judge(suspects: list[_Suspect], original: Original, fast_math: bool) -> Dif
         return Difference("rounding", first.label, f"{first.label} differs in {what}")
     base = original.baseline()
     if base is None:
-        why = ", and the rounding noise of this graph can't be measured"
+        why = f", but {original.doubt(first.label)}"
         return first.describe("inconclusive", first.beyond, why)
     _measure(suspects, base, original)
+    if not original.is_interpreted:
+        for suspect in suspects:
+            suspect.allow_for_kernels(base.get(suspect.label))
+    if rewritten is not None and any(suspect.beyond.any() for suspect in suspects):
+        _allow_own_noise(suspects, original, rewritten)
     if not any(suspect.beyond.any() for suspect in suspects):
         first = next(suspect for suspect in suspects if suspect.gap.any())
-        return first.describe("rounding", first.gap > 0, ", by no more than rounding explains")
+        found = first.describe("rounding", first.gap > 0, ", by no more than rounding explains")
+        return found._replace(share=max(suspect.share for suspect in suspects))
     suspects = [suspect for suspect in suspects if suspect.beyond.any()]
     for suspect in suspects:
-        # On TensorFlow, the noise that we measure says nothing where our kernels disagree with its.
-        for other in ({suspect.label: suspect.before}, *original.alternatives()):
-            suspect.excused |= suspect.moved(
-                base.get(suspect.label), (other or {}).get(suspect.label)
-            )
+        ours = base.get(suspect.label)
+        # The noise that we measure says nothing where our kernels are far from the engine's.
+        suspect.excused |= suspect.moved(ours, suspect.before, suspect.gap / SPREADS)
+        for other in original.alternatives():
+            was = ours if original.is_interpreted else suspect.before
+            suspect.excused |= suspect.moved(was, (other or {}).get(suspect.label))
     _excuse(suspects, lambda s: s.wrong_values, base, original, Mode.TIES)
     _excuse(suspects, lambda s: s.wrong_nonfinite, base, original, Mode.EDGES)
     tolerated = [
@@ -190,7 +235,7 @@ def _judge(suspects: list[_Suspect], original: Original, fast_math: bool) -> Dif
             )
     if tolerated:
         return tolerated[0]
-    why = ", but there the original hangs on a rounding tie, a race or undefined behaviour"
+    why = f", but {original.doubt(suspects[0].label)}"
     return suspects[0].describe("inconclusive", suspects[0].beyond, why)
 
 
@@ -199,7 +244,7 @@ def _measure(suspects: list[_Suspect], base: Outcome, original: Original) -> Non
     spreads = {
         suspect: Spread(base[suspect.label])
         for suspect in suspects
-        if dtypes.is_inexact(suspect.before.dtype) and not suspect.reshaped
+        if suspect.is_float
         if suspect.label in base and base[suspect.label].shape == suspect.before.shape
     }
     done = 0
@@ -213,6 +258,22 @@ def _measure(suspects: list[_Suspect], base: Outcome, original: Original) -> Non
             suspect.allowance = spread.allowance(factor)
         if not any(suspect.beyond.any() for suspect in suspects):
             return
+
+
+def _allow_own_noise(suspects: list[_Suspect], original: Original, rewritten: Original) -> None:
+    """A fast algorithm spreads its errors over the whole tensor, also where the result is small."""
+    caps = {
+        s: _MAX_OWN_ERRORS * dtypes.limits(s.before.dtype).eps * max(s.scale, original.peak())
+        for s in suspects
+        if s.is_float and s.wrong_values.any()
+    }
+    near = [s for s, cap in caps.items() if (s.gap[s.wrong_values] <= cap).any()]
+    base = rewritten.baseline() if near else None
+    twins = [_Suspect(s.label, s.after, s.before) for s in near]
+    if base is not None:
+        _measure(twins, base, rewritten)
+        for suspect, twin in zip(near, twins):
+            suspect.allowance = np.fmax(suspect.allowance, np.fmin(twin.allowance, caps[suspect]))
 
 
 def _excuse(

@@ -1,42 +1,44 @@
 """Finds the first node at which two graphs stop agreeing."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from grapple.interpreter.recording import Recorder
 from grapple.interpreter.state import Observer
-from grapple.model.dtypes import Array
+from grapple.model.dtypes import Array, DType
 from grapple.model.nodes import Ref, parse_ref
 from grapple.model.order import reachable
 from grapple.verifier.comparison import Spread, distance
 from grapple.verifier.noise import SPREADS, Mode, Probe, Tape
-from grapple.verifier.outcomes import same_bits
+from grapple.verifier.outcomes import Trial, same_bits
+from grapple.verifier.provenance import Region
 from grapple.verifier.subjects import Subject
 
 _PROBES = 12
 
 
-def _values(
-    subject: Subject, feed: Mapping[str, Array], steps: int, *inner: Observer
-) -> dict[Ref, Array]:
+def _values(subject: Subject, trial: Trial, *inner: Observer) -> dict[Ref, Array]:
     recorder = Recorder(*inner, last=True)
-    subject.attempt(feed, steps, recorder)
+    subject.attempt(trial, recorder)
     return recorder.values
 
 
 def first_divergence(
-    before: Subject, after: Subject, feed: Mapping[str, Array], steps: int, output: str
+    before: Subject,
+    after: Subject,
+    trial: Trial,
+    output: str,
+    region: Region,
+    precision: DType | None,
 ) -> str:
     """The earliest node of both graphs from which differing values lead to `output`."""
     tape = Tape()
-    old, new = _values(before, feed, steps, tape), _values(after, feed, steps)
+    old, new = _values(before, trial, tape), _values(after, trial)
     changed = [ref for ref in old if ref in new and not same_bits(old[ref], new[ref])]
     alike = [r for r in changed if (old[r].dtype, old[r].shape) == (new[r].dtype, new[r].shape)]
     spreads = {ref: Spread(old[ref]) for ref in alike}
     with np.errstate(all="ignore"):
         for number in range(_PROBES if spreads else 0):
-            sample = _values(before, feed, steps, Probe(tape, Mode.SMOOTH, number))
+            sample = _values(before, trial, Probe(tape, Mode.SMOOTH, number, region, precision))
             for ref, spread in spreads.items():
                 spread.add(sample.get(ref))
         wrong = [

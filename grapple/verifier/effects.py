@@ -4,6 +4,7 @@ The order is taken from the graph's edges along the path that the run took, neve
 which ops happened to run. So a dropped edge shows even when the values come out the same.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ import numpy as np
 
 from grapple.interpreter.plan import Step
 from grapple.interpreter.state import Read, Scope
+from grapple.model.dtypes import is_inexact
 from grapple.model.nodes import Ref
 from grapple.model.order import MERGES
 from grapple.model.tensors import fingerprint
@@ -20,19 +22,10 @@ from grapple.ops import Trait
 from grapple.ops.context import Resource
 from grapple.ops.control.flow import DEAD
 
-_ASSERTS, _SHAPE_ONLY = Trait.ASSERTS, Trait.SHAPE_ONLY
+_NUMBER = re.compile(rb"-?\d+\.?\d*(e[-+]?\d+)?")
 _ACCESSES = Trait.READS | Trait.WRITES
-_TRACED = _ACCESSES | Trait.ASSERTS | Trait.RANDOM
+_TRACED = _ACCESSES | Trait.ASSERTS | Trait.RANDOM | Trait.PRINTS
 _MAX_REPEATS = 3  # A node in a loop is traced this many times.
-
-
-@dataclass(slots=True)
-class _Mark:
-    """What is known of a node that ran."""
-
-    after: int = 0  # one bit for each access that is sure to come before it
-    varies: bool = False  # its value depends on a feed or on state
-    formula: int = 0  # equal for nodes that compute the same
 
 
 class Access(NamedTuple):
@@ -51,26 +44,27 @@ class _Frame:
     """The marks of one run, or of one call in it."""
 
     prefix: str = ""
-    start: _Mark = field(default_factory=_Mark)
-    marks: dict[str, _Mark] = field(default_factory=dict)
+    # Each has a bit for every access that is sure to come before: the call, and each node's end.
+    start: int = 0
+    marks: dict[str, int] = field(default_factory=dict)
     called: dict[Step, int] = field(default_factory=dict)  # the accesses inside each calling step
 
 
-def _digest(value: Any, max_size: float = np.inf) -> int:
-    return hash(fingerprint(value)) if type(value) is np.ndarray and value.size <= max_size else 0
+def _digest(value: Any) -> int:
+    return hash(fingerprint(value)) if type(value) is np.ndarray else 0
 
 
 class Trace:
-    """An observer of the accesses, assertions and random draws of all the runs of one trial."""
+    """An observer of the accesses, assertions, prints and draws of all the runs of one trial."""
 
     def __init__(self, fed: frozenset[Ref]) -> None:
-        self._fed = {ref: _Mark(0, True, hash(ref)) for ref in fed}
+        self._fed = fed
         self._frames: dict[Scope, _Frame] = {}
         self._repeats: dict[tuple[Scope, str], int] = defaultdict(int)
         self._bits = 0
         self.accesses: dict[tuple[Scope, str], list[Access]] = defaultdict(list)
-        self.assertions: dict[int, str] = {}  # by formula, those that could fail
-        self.asserting: set[str] = set()
+        self.assertions: dict[str, None] = {}  # those that ran
+        self.prints: list[tuple[str, list[Any]]] = []  # each node, and what it printed
         self.writes = self.draws = 0
         # To resources whose contents can't be compared: each op, and what it was given.
         self.unseen_writes: Counter[tuple[Any, ...]] = Counter()
@@ -83,66 +77,56 @@ class Trace:
                 outer = self._frame(scope.caller)
                 frame.prefix = f"{outer.prefix}{scope.step.node.name}/"
                 frame.start = self._inherited(scope.caller, outer, scope.step, ())
-                frame.start.after |= outer.called.get(scope.step, 0)
+                frame.start |= outer.called.get(scope.step, 0)
         return frame
 
-    def _inherited(self, scope: Scope, frame: _Frame, step: Step, inputs: Sequence[Any]) -> _Mark:
-        node, marks, start = step.node, frame.marks, frame.start
+    def _inherited(self, scope: Scope, frame: _Frame, step: Step, inputs: Sequence[Any]) -> int:
+        node, marks, after = step.node, frame.marks, frame.start
         given: Iterable[tuple[Ref, Any]] = zip(node.inputs, inputs)
         if node.op in MERGES:
             given = [(ref, value) for ref, value in given if value is not DEAD][:1]
-        after, varies = start.after, False
-        parts: list[int] = []
-        fed = self._fed if scope.depth == 0 else {}
-        for ref, value in given:
-            # What didn't run is a Const, or a function's argument.
-            mark = fed.get(ref) or marks.get(ref[0], start)
-            after |= mark.after
-            if not parts or not step.op.has(_ASSERTS):  # What it prints is beside the point.
-                varies |= mark.varies
-                parts.append(mark.formula + ref.port if mark.varies else _digest(value, 16))
+        for ref, _ in given:  # What didn't run is a Const, or a function's argument.
+            if scope.depth or ref not in self._fed:
+                after |= marks.get(ref[0], 0)
         for name in node.controls:
-            after |= marks.get(name, start).after
-        if len(parts) > 1 and step.op.has(Trait.COMMUTATIVE):
-            parts.sort()
-        return _Mark(after, varies and not step.op.has(_SHAPE_ONLY), hash((node.op, *parts)))
+            after |= marks.get(name, 0)
+        return after
 
     def __call__(
         self, scope: Scope, step: Step, inputs: Sequence[Any], outputs: Sequence[Any]
     ) -> Sequence[Any]:
         frame = self._frame(scope)
-        mark = self._inherited(scope, frame, step, inputs)
+        after = self._inherited(scope, frame, step, inputs)
         if frame.called:
-            mark.after |= frame.called.pop(step, 0)
+            after |= frame.called.pop(step, 0)
         if step.reads or step.op.has(_TRACED):
-            mark = self._effect(scope, frame.prefix + step.node.name, step, inputs, mark)
+            after |= self._effect(scope, frame.prefix + step.node.name, step, inputs, after)
             self.draws += step.op.has(Trait.RANDOM) and any(
                 np.size(y) > (step.node.op == "RandomShuffle") for y in outputs
             )
-        frame.marks[step.node.name] = mark
+        frame.marks[step.node.name] = after
         if scope.caller is not None and scope.step is not None:
             called = self._frames[scope.caller].called
-            called[scope.step] = called.get(scope.step, 0) | mark.after
+            called[scope.step] = called.get(scope.step, 0) | after
         return outputs
 
     def _effect(
-        self, scope: Scope, name: str, step: Step, inputs: Sequence[Any], mark: _Mark
-    ) -> _Mark:
-        op, after, varies, formula = step.op, mark.after, mark.varies, mark.formula
+        self, scope: Scope, name: str, step: Step, inputs: Sequence[Any], after: int
+    ) -> int:
+        op = step.op
         writes = op.has(Trait.WRITES)
         used: dict[Resource, bool] = {x.variable: False for x in inputs if type(x) is Read}
         if op.has(_ACCESSES):
             used |= {x: writes for x in inputs if isinstance(x, Resource)}
-        if used:
-            after |= self._record(scope, step, name, used, after)
-        if op.has(Trait.ASSERTS) and name not in self.asserting:
-            self.asserting.add(name)
-            if varies:
-                self.assertions.setdefault(formula, name)
+        if op.has(Trait.ASSERTS):
+            self.assertions[name] = None
+        if op.has(Trait.PRINTS):
+            shown = [x.value if type(x) is Read else x for x in inputs[len(step.outputs) :]]
+            self.prints.append((name, [step.node.attrs.get("message", ""), *shown]))
         self.writes += writes
         if writes and any(resource.is_opaque for resource in used):
             self.unseen_writes[op.name, *map(_digest, inputs)] += 1
-        return _Mark(after, varies or bool(used) or op.has(Trait.RANDOM), formula)
+        return self._record(scope, step, name, used, after) if used else 0
 
     def _record(
         self, scope: Scope, step: Step, name: str, used: dict[Any, bool], after: int
@@ -227,9 +211,32 @@ def _reversed_order(
     return None
 
 
-def lost_assertion(before: Trace, after: Trace) -> str:
-    if len(after.asserting) >= len(before.assertions):
-        return ""
-    names = list(before.assertions.values())
-    name = next((name for name in names if name not in after.asserting), names[0])
-    return f"the assertion {name!r} no longer runs"
+def lost_print(before: Trace, after: Trace) -> str:
+    """Prints have no order, and show few digits."""
+    spare = list(after.prints)
+    for name, shown in before.prints:
+        alike = (
+            i
+            for i, (_, x) in enumerate(spare)
+            if len(x) == len(shown) and all(map(_reads_alike, shown, x))
+        )
+        if (found := next(alike, None)) is None:
+            return f"what {name!r} printed is no longer printed"
+        del spare[found]
+    return f"{spare[0][0]!r} now prints what wasn't printed before" if spare else ""
+
+
+def _reads_alike(a: Any, b: Any) -> bool:
+    if type(a) is not np.ndarray or type(b) is not np.ndarray:
+        return type(a) is type(b) and (type(a) is not str or a == b)
+    if (a.dtype, a.shape) != (b.dtype, b.shape):
+        return False
+    if a.dtype.hasobject:  # Numbers that were formatted may round differently.
+        return all(_NUMBER.sub(b"", x) == _NUMBER.sub(b"", y) for x, y in zip(a.flat, b.flat))
+    if not is_inexact(a.dtype):
+        return bool(np.array_equal(a, b))
+    x, y = a.astype(complex), b.astype(complex)
+    both = np.isfinite(x) & np.isfinite(y)
+    return bool(
+        np.abs(x[both] - y[both]).max(initial=0) <= (np.abs(x[both]).max(initial=0) + 1) / 32
+    )

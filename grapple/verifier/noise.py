@@ -16,12 +16,14 @@ import numpy as np
 from grapple.interpreter.plan import Step
 from grapple.interpreter.state import Read, Scope
 from grapple.model import dtypes
-from grapple.model.dtypes import Array, is_inexact
+from grapple.model.dtypes import Array, DType, is_inexact
 from grapple.model.tensors import is_uniform
 from grapple.ops import Trait
 from grapple.ops.context import Variable
 from grapple.ops.forms import run_kernel
 from grapple.ops.numerics import magnitude
+from grapple.verifier.changes import Place
+from grapple.verifier.provenance import Region
 
 _PASSES_ON = Trait.CALLS | Trait.FLOW
 _POOL_SIZE = 1 << 14
@@ -48,10 +50,16 @@ def _is_float(x: Any) -> bool:
     return type(x) is np.ndarray and is_inexact(x.dtype)
 
 
-def _can_jump(step: Step, inputs: Sequence[Any]) -> bool:
+def as_wide(x: Array) -> Array:
+    return x.astype(np.complex128 if x.dtype.kind == "c" else np.float64)
+
+
+def can_jump(step: Step, inputs: Sequence[Any]) -> bool:
     if step.op.has(_PASSES_ON | Trait.STATEFUL):
         return False
-    if not step.op.has(Trait.DISCONTINUOUS) and all(map(is_inexact, step.dtypes)):
+    # A tensor list holds what it is given, and only an integer or a boolean is a decision.
+    decides = any(dtypes.is_data(dtype) and not is_inexact(dtype) for dtype in step.dtypes)
+    if not (decides or step.op.has(Trait.DISCONTINUOUS) or step.op.periods):
         return False
     return any(map(_is_float, inputs))
 
@@ -81,7 +89,7 @@ class Tape:
         self, scope: Scope, step: Step, inputs: Sequence[Any], outputs: Sequence[Any]
     ) -> Sequence[Any]:
         inputs = _arrays(inputs)
-        if _can_jump(step, inputs):
+        if can_jump(step, inputs):
             self.jumps[step].append((inputs, outputs))
         if not step.op.is_defined(inputs, step.node.attrs):
             self.undefined.add(step)
@@ -98,8 +106,17 @@ def _pool() -> Array:
 class Probe:
     """An observer that disturbs one run. `number` picks its random errors and its variant."""
 
-    def __init__(self, tape: Tape, mode: Mode, number: int) -> None:
+    def __init__(
+        self,
+        tape: Tape,
+        mode: Mode,
+        number: int,
+        region: Region = Region(),  # noqa: B008 (It is immutable.)
+        precision: DType | None = None,
+    ) -> None:
         self._tape, self._mode, self._number = tape, mode, number
+        self._region, self._precision = region, precision
+        self.causes: dict[Place, str] = {}  # where it made more than a small difference, and how
         self._position = number * 7919 + mode.value * 104729
         self._replays: dict[Step, Iterator[tuple[list[Any], Sequence[Any]]]] = {}
         self._written: dict[Variable, Array] = {}
@@ -123,22 +140,33 @@ class Probe:
         op = step.op
         if self._mode is Mode.FINITE:
             return [self._made_finite(y) if _is_float(y) else y for y in outputs]
-        if op.has(_PASSES_ON):
+        place = scope.function, step.node.name
+        if op.has(_PASSES_ON) or place in self._region.quiet:
             return outputs
         inputs = _arrays(inputs)
+        if self._precision is not None and op.pure and any(map(_is_float, inputs)):
+            inputs = [self._narrowed(place, x) if _is_float(x) else x for x in inputs]
+            outputs = run_kernel(op, step.node.attrs, inputs)
         if op.has(Trait.WRITES):
             self._disturb_variables(step, inputs)
             return outputs
         if step in self._tape.jumps:
-            outputs = self._at_jump(step, inputs, outputs)
+            outputs = self._at_jump(place, step, inputs, outputs)
         if self._mode is not Mode.SMOOTH and step in self._tape.undefined:
+            self.causes[place] = "undefined"
             return [self._scrambled(y) for y in outputs]
         if self._mode is not Mode.SMOOTH and op.has(Trait.CLAMPS):
             return [self._with_any_zero(inputs, y) for y in outputs]
-        if op.has(Trait.EXACT) or not any(map(is_inexact, step.dtypes)):
+        is_exact = op.has(Trait.EXACT) or place in self._region.exact
+        if is_exact or not any(map(is_inexact, step.dtypes)):
             return outputs
+        if self._precision is not None:
+            outputs = [self._narrowed(place, y) if _is_float(y) else y for y in outputs]
         scales: Sequence[Any] = [None] * len(outputs)
-        if op.noise is not None:
+        # The same kernel on both sides differs by its last rounding, if it has no other: an
+        # elementwise one doesn't, and a 16-bit sum is carried out in 32 bits.
+        rounds_once = op.family == "add" or (op.family != "" and step.dtypes[0].itemsize == 2)
+        if op.noise is not None and not (rounds_once and place in self._region.kept):
             scales = op.call(op.noise, inputs, step.node.attrs)
             if (bias := _bias_of_equal_terms(step, inputs)) > 1:
                 scales = [scale if scale is None else scale * bias for scale in scales]
@@ -147,8 +175,25 @@ class Probe:
             for y, scale in zip(outputs, scales)
         ]
 
+    def _narrowed(self, place: Place, x: Array) -> Array:
+        """As if it had been held in the narrower type that the rewrite may compute in."""
+        eps, tiny, huge = dtypes.limits(self._precision)
+        if eps <= dtypes.limits(x.dtype).eps:
+            return x
+        size = magnitude(x)
+        error = self._errors(x.shape) * np.where(size > 0, np.fmax(size, tiny), 0) * (eps / 2)
+        moved = np.where(np.isfinite(error), x + error, x)
+        if self._mode is not Mode.SMOOTH and (over := (size > huge) & np.isfinite(size)).any():
+            self.causes[place] = "range"
+            moved = np.where(over, x * np.inf, moved)
+        elif x.dtype.kind != "c":
+            moved = np.copysign(moved, x) * ((size > tiny * eps) | (self._number % 2 == 0))
+        return np.asarray(moved).astype(x.dtype)
+
     def _disturbed(self, step: Step, inputs: list[Any], y: Array, scale: Any) -> Array:
         eps, tiny, _ = dtypes.limits(y.dtype)
+        if self._precision is not None:
+            eps = max(eps, dtypes.limits(self._precision).eps)
         size = magnitude(y)
         exact_sum = self._mode is Mode.EDGES and step.op.family == "add" and len(inputs) <= 2
         spread = size if scale is None or exact_sum else np.fmax(size, scale)
@@ -209,13 +254,37 @@ class Probe:
             moved = np.where(overflowed, np.copysign(huge, moved), moved)
         return moved
 
-    def _at_jump(self, step: Step, inputs: list[Any], outputs: Sequence[Any]) -> Sequence[Any]:
+    def _at_jump(
+        self, place: Place, step: Step, inputs: list[Any], outputs: Sequence[Any]
+    ) -> Sequence[Any]:
         replay = self._replays.setdefault(step, iter(self._tape.jumps[step]))
         was_given, gave = next(replay, (inputs, outputs))
         if self._mode is Mode.SMOOTH:
             if any(new.shape != old.shape for new, old in zip(outputs, gave)):
                 return gave
             return [self._held(step, new, old) for new, old in zip(outputs, gave)]
+        outputs = self._jumped(step, inputs, outputs, was_given, gave)
+        if step.op.periods is not None and outputs[0].shape == gave[0].shape:
+            # Where rounding moves the argument by much of a period, the result may be anything.
+            new, old = (step.op.periods(*map(as_wide, given)) for given in (inputs, was_given))
+            lost = np.abs(new - old) * SPREADS > 1 / 4
+            outputs = [np.where(lost, self._scrambled(outputs[0]), outputs[0])]
+        for new, old in zip(outputs, gave):
+            if (
+                new.shape != old.shape
+                or (_is_jump(new, old) if _is_float(new) else new != old).any()
+            ):
+                self.causes[place] = "tie"
+        return outputs
+
+    def _jumped(
+        self,
+        step: Step,
+        inputs: list[Any],
+        outputs: Sequence[Any],
+        was_given: list[Any],
+        gave: Sequence[Any],
+    ) -> Sequence[Any]:
         if self._gain == 1 or any(new.shape != old.shape for new, old in zip(inputs, was_given)):
             return outputs
         magnified = [
@@ -256,10 +325,9 @@ class Probe:
         return np.where(_is_jump(new, old) | np.isnan(new - old), old, new)
 
     def _magnified(self, new: Array, old: Array) -> Array:
-        wide = np.promote_types(np.float64, new.dtype if new.dtype.kind == "c" else np.float64)
-        shift = new.astype(wide) - old.astype(wide)
+        shift = as_wide(new) - as_wide(old)
         keep = (shift == 0) | ~np.isfinite(shift)
-        return np.where(keep, new, (old.astype(wide) + self._gain * shift).astype(new.dtype))
+        return np.where(keep, new, (as_wide(old) + self._gain * shift).astype(new.dtype))
 
     def _disturb_variables(self, step: Step, inputs: list[Any]) -> None:
         for variable in inputs:

@@ -1,8 +1,9 @@
-"""All that one trial lets us observe of a graph."""
+"""A trial, and all that it lets us observe of a graph."""
 
 import cmath
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -25,6 +26,19 @@ class Label(NamedTuple):
         if self.part:
             return f"queue {self.name!r} ({self.part})"
         return f"output {self.name!r}" + (f" in step {self.step + 1}" if self.step else "")
+
+
+OWN = "the item's own"
+
+
+class Trial(NamedTuple):
+    """The inputs of one comparison."""
+
+    label: str
+    feed: dict[str, Array]
+    steps: int = 1
+    variables: Mapping[str, Array] = MappingProxyType({})  # by key, set after the init ops
+    is_risky: bool = False  # It may ask for huge work, or for what a kernel can't survive.
 
 
 Outcome: TypeAlias = dict[Label, Array]

@@ -1,34 +1,28 @@
 """One of the two graphs under comparison, with the ways in which the verifier runs it."""
 
-from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
-
-import numpy as np
+from typing import Any
 
 from grapple import ops
 from grapple.analysis.validation import CheckedGraph
 from grapple.engines.bridge import all_node_defs
+from grapple.engines.protocol import Instance
 from grapple.engines.reference import ReferenceEngine
 from grapple.engines.running import prepare
 from grapple.errors import GrappleError
 from grapple.interpreter.state import Observer
-from grapple.model.dtypes import Array, is_inexact
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import parse_ref
-from grapple.model.order import needed_nodes
 from grapple.ops import Trait
-from grapple.ops.numerics import magnitude
-from grapple.verifier.comparison import distance
+from grapple.verifier.changes import Outline
 from grapple.verifier.effects import Trace
-from grapple.verifier.noise import Mode, Probe, Tape
-from grapple.verifier.outcomes import Label, Outcome, observe, same_bits
+from grapple.verifier.outcomes import Outcome, Trial, observe
 
-_EFFECTS = Trait.WRITES | Trait.ASSERTS | Trait.RANDOM
+_EFFECTS = Trait.WRITES | Trait.ASSERTS | Trait.RANDOM | Trait.PRINTS
 _STEERING = Trait.FLOW | Trait.CALLS
-_LARGE, _MAX_PARTS = 200, 8
 
 
 class Subject:
@@ -38,6 +32,8 @@ class Subject:
         self.item = item
         self.loop_limit: int | None = None
         self.longest_loop = 0
+        self.last_error = ""
+        self.resources: list[Any] = []  # as the last run in the interpreter left them
         self._engine = prepare(item, engine)
         self._reference: ReferenceEngine = self._engine.interpreter(cleanup)
         # Otherwise the values come from one run, and all that we see inside from another.
@@ -52,6 +48,7 @@ class Subject:
         self.has_effects = any(record is None or record.has(_EFFECTS) for record in records)
         # Other feeds, or a later step, may then take another path.
         self.branches = any(record is None or record.has(_STEERING) for record in records)
+        self.has_unknown_ops = None in records
         self.has_state = any(record is None or record.has(Trait.STATEFUL) for record in records)
 
     def only(self, fetch: str) -> "Subject":
@@ -62,103 +59,49 @@ class Subject:
         part._reference.item = part.item
         return part
 
+    @cached_property
+    def outline(self) -> Outline:
+        return Outline(self.item, self.graph)
+
     def run(
-        self, feed: Mapping[str, Array], steps: int, traced: bool
+        self, trial: Trial, traced: bool = False, watcher: Observer | None = None
     ) -> tuple[Outcome, Trace | None]:
         """The outcome on the chosen engine, and the trace if one was asked for and can be had."""
         trace = Trace(self._fed) if traced else None
+        observer = chained(trace, watcher)
         if self.is_interpreted:
-            return self.interpret(feed, steps, trace), trace
-        with self._engine.start(feed) as instance:
-            outcome = observe(instance, self.item.fetch, steps, self.has_state)
-        if traced and self.attempt(feed, steps, trace) is None:
+            return self.interpret(trial, observer), trace
+        with self._engine.start(trial.feed) as instance:
+            outcome = self._observe(instance, trial)
+        if observer is not None and self.attempt(trial, observer) is None:
             trace = None
         return outcome, trace
 
+    def _observe(self, instance: Instance, trial: Trial) -> Outcome:
+        if trial.variables:
+            instance.assign(trial.variables)
+        return observe(instance, self.item.fetch, trial.steps, self.has_state)
+
     def interpret(
-        self,
-        feed: Mapping[str, Array],
-        steps: int,
-        observer: Observer | None = None,
-        writes_first: bool = False,
+        self, trial: Trial, observer: Observer | None = None, writes_first: bool = False
     ) -> Outcome:
-        with self._reference.start(feed, observer, writes_first, self.loop_limit) as instance:
-            outcome = observe(instance, self.item.fetch, steps, self.has_state)
+        with self._reference.start(trial.feed, observer, writes_first, self.loop_limit) as instance:
+            outcome = self._observe(instance, trial)
             self.longest_loop = max(self.longest_loop, instance.state.longest_loop)
+            self.resources = list(instance.state.shared.values())
             return outcome
 
     def attempt(
-        self,
-        feed: Mapping[str, Array],
-        steps: int,
-        observer: Observer | None = None,
-        writes_first: bool = False,
+        self, trial: Trial, observer: Observer | None = None, writes_first: bool = False
     ) -> Outcome | None:
         try:
-            return self.interpret(feed, steps, observer, writes_first)
-        except (GrappleError, ValueError, IndexError):  # A probe may call a kernel itself.
+            return self.interpret(trial, observer, writes_first)
+        except (GrappleError, ValueError, IndexError) as error:  # A probe may call a kernel itself.
+            self.last_error = str(error)
             return None
 
 
-class Reruns:
-    """The original on one trial's feeds: see `comparison.Original`."""
-
-    def __init__(
-        self, subject: Subject, feed: Mapping[str, Array], steps: int, trace: Trace | None
-    ) -> None:
-        self._subject, self._feed, self._steps, self._trace = subject, feed, steps, trace
-        self.tape = Tape()
-        self._alternatives: list[Outcome | None] | None = None
-
-    @cached_property
-    def _baseline(self) -> Outcome | None:
-        return self._subject.attempt(self._feed, self._steps, self.tape)
-
-    def baseline(self) -> Outcome | None:
-        return self._baseline
-
-    def probe(self, mode: Mode, number: int) -> Outcome | None:
-        return self._subject.attempt(self._feed, self._steps, Probe(self.tape, mode, number))
-
-    def alternatives(self) -> list[Outcome | None]:
-        if self._alternatives is None:
-            subject, self._alternatives = self._subject, []
-            if self._trace is not None and self._trace.count_races():
-                self._alternatives.append(
-                    subject.attempt(self._feed, self._steps, writes_first=True)
-                )
-            if subject.has_state and not subject.is_interpreted:  # It may not repeat itself.
-                self._alternatives.append(subject.run(self._feed, self._steps, traced=False)[0])
-        return self._alternatives
-
-    def small_parts(self, before: Outcome, after: Outcome) -> Iterator[tuple[Label, "Reruns"]]:
-        """Outputs that differ and need only a small, stateless part of the graph, each with the
-        reruns of that part. A fault takes many probes, and these are the cheap ones."""
-        subject, graph = self._subject, self._subject.graph
-        if len(subject.item.fetch) < 2 or not subject.is_interpreted:
-            return
-        tried = 0
-        for label in filter(before.__contains__, map(Label, subject.item.fetch)):
-            if tried == _MAX_PARTS or label not in after or same_bits(before[label], after[label]):
-                continue
-            if len(graph.nodes) < _LARGE and not _is_far_off(before[label], after[label]):
-                continue  # Most likely rounding, which two probes of the whole graph settle.
-            needed = needed_nodes(graph.nodes, [label.name], subject.item.feed)
-            records = (ops.find(graph.nodes[name].op) for name in needed)
-            if len(needed) * 2 < len(graph.nodes) and all(r and r.pure for r in records):
-                tried += 1
-                yield label, Reruns(subject.only(label.name), self._feed, 1, None)
-
-    def is_fragile(self) -> bool:
-        """Whether rounding alone, or undefined behaviour, decides if the original fails."""
-        fails = self.baseline() is None
-        if not self.tape.jumps and not self.tape.undefined:
-            return False
-        return any((self.probe(Mode.TIES, number) is None) != fails for number in range(16))
-
-
-def _is_far_off(before: Array, after: Array) -> bool:
-    if (before.dtype, before.shape) != (after.dtype, after.shape) or not is_inexact(before.dtype):
-        return True
-    with np.errstate(all="ignore"):
-        return bool((distance(before, after) > magnitude(before) / 16).any())
+def chained(first: Observer | None, second: Observer | None) -> Observer | None:
+    if first is None or second is None:
+        return first or second
+    return lambda scope, step, xs, ys: second(scope, step, xs, first(scope, step, xs, ys))

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any
 
-from grapple.errors import GrappleError
 from grapple.model.attrs import format_attr
 from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
@@ -16,11 +15,6 @@ TOLERATED = {
     "rounding": ("identical", "rounding"),
     "fast-math": ("identical", "rounding", "nonfinite"),
 }
-
-
-def check_tolerance(tolerate: str) -> None:
-    if tolerate not in TOLERATED:
-        raise GrappleError(f"unknown tolerance {tolerate!r}; choose from {', '.join(TOLERATED)}")
 
 
 @dataclass(frozen=True)
@@ -45,6 +39,10 @@ class Verdict:
     diverges_at: str = ""  # the first node whose value differs
     trial: str = ""  # which feeds showed it
     feed: dict[str, Array] = field(default_factory=dict, compare=False)
+    # The rest of that trial, if it took other values of the variables, or more steps.
+    variables: dict[str, Array] = field(default_factory=dict, compare=False)
+    steps: int = 0
+    notes: tuple[str, ...] = ()  # what an ok verdict leaves open
     blamed_pass: str = ""
     blamed_rule: str = ""
     blamed_node: str = ""
@@ -90,14 +88,11 @@ class Verdict:
             rule = f", rule {self.blamed_rule!r}" if self.blamed_rule else ""
             node = f", on node {self.blamed_node!r}" if self.blamed_node else ""
             rows.append(("to blame", f"pass {self.blamed_pass!r}{rule}{node}"))
-        if self.feed and not self.ok:
-            shown = [
-                f"{name} = {format_attr(value)}" for name, value in list(self.feed.items())[:6]
-            ]
-            rows.append(
-                (f"feeds ({self.trial})", "; ".join(shown) + "; ..." * (len(self.feed) > 6))
-            )
-        return rows
+        for heading, values in (f"feeds ({self.trial})", self.feed), ("variables", self.variables):
+            if values and not self.ok:
+                shown = [f"{name} = {format_attr(x)}" for name, x in list(values.items())[:6]]
+                rows.append((heading, "; ".join(shown) + "; ..." * (len(values) > 6)))
+        return rows + [("note", note) for note in self.notes]
 
     def to_json(self) -> dict[str, Any]:
         """Numbers are given as text, since JSON has no NaN."""
@@ -122,6 +117,8 @@ class Verdict:
             "crashed_at": self.crashed_at or None,
             "trial": self.trial or None,
             "feed": {name: format_attr(value) for name, value in self.feed.items()},
+            "variables": {name: format_attr(value) for name, value in self.variables.items()},
+            "notes": list(self.notes),
         }
 
     def _repr_html_(self) -> str:

@@ -23,6 +23,7 @@ class GraphPass:
 
     name: str
     is_built_in = False
+    strips_debugging = False  # whether it is meant to drop assertions and prints
 
     def run(self, graph: Rewriter) -> None:
         """Makes one sweep. The pipeline repeats it until nothing changes."""

@@ -45,7 +45,7 @@ def test_kinds_and_tolerances(kind, tolerate, accepted):
     verdict = verify(*map(item, PAIRS[kind]), tolerate=tolerate)
     assert (verdict.kind, verdict.ok, bool(verdict)) == (kind, kind in accepted, kind in accepted)
     assert verdict.is_fault == (kind not in [*accepted, "inconclusive"])
-    data = json.loads(json.dumps(verdict.to_json()))
+    assert json.loads(json.dumps(verdict.to_json()))["kind"] == kind
 
 
 def test_a_pass_that_raises_is_a_crash():

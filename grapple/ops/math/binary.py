@@ -129,9 +129,11 @@ _division(
     defined=_no_subnormal_quotient,
 )
 _division("TruncateDiv", _toward_zero, lambda x, y: np.trunc(x / y), REALS, Trait.STEP)
-_division("FloorMod", np.mod, _floor_mod, REALS, Trait.DISCONTINUOUS)
-_division("Mod", np.fmod, np.fmod, _WIDE, Trait.DISCONTINUOUS | Trait.EXACT)
-_division("TruncateMod", np.fmod, np.fmod, _WIDE, Trait.DISCONTINUOUS | Trait.EXACT)
+_division("FloorMod", np.mod, _floor_mod, REALS, Trait.DISCONTINUOUS, periods=np.divide)
+_division("Mod", np.fmod, np.fmod, _WIDE, Trait.DISCONTINUOUS | Trait.EXACT, periods=np.divide)
+_division(
+    "TruncateMod", np.fmod, np.fmod, _WIDE, Trait.DISCONTINUOUS | Trait.EXACT, periods=np.divide
+)
 
 
 def _pow(x: Array, y: Array) -> Computed:

@@ -1,4 +1,4 @@
-"""Extends the verdict on an item's own fetches to all the signatures of its model."""
+"""Extends the verdict on an item's own fetches to what else can be run: signatures and kept ops."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,10 +6,12 @@ from functools import partial
 
 from grapple.analysis.validation import CheckedGraph
 from grapple.errors import GrappleError
+from grapple.loading.guessing import data_outputs, guess_feeds
 from grapple.loading.signatures import for_main_op, for_signature
 from grapple.model import serving
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import parse_ref
+from grapple.model.order import needed_nodes
 from grapple.verifier.verdict import Verdict
 
 
@@ -61,6 +63,36 @@ def with_signatures(
     if not worst.ok or len(signatures) < 2:
         return worst
     return replace(worst, message=f"{worst.message}; signatures checked: {', '.join(signatures)}")
+
+
+def with_kept_ops(
+    verdict: Verdict,
+    before: GrapplerItem,
+    after: GrapplerItem,
+    judge: Callable[[GrapplerItem, GrapplerItem], Verdict],
+) -> Verdict:
+    """Each kept op is run by itself, if anything that it needs has changed."""
+    if not verdict.ok or not before.keep_ops:
+        return verdict
+    graph, new = CheckedGraph(before.graph), {node.name: node for node in after.graph.node}
+    changed = {node.name for node in before.graph.node if new.get(node.name) != node}
+    same_functions = before.graph.library == after.graph.library
+    for name in dict.fromkeys(parse_ref(name).node for name in before.keep_ops):
+        needed = needed_nodes(graph.nodes, [name], before.feed)
+        if not needed or name in before.fetch or (same_functions and changed.isdisjoint(needed)):
+            continue
+        old = replace(before, fetch=data_outputs(graph.nodes[name], graph) or [f"^{name}"])
+        try:
+            old.feed = old.feed | guess_feeds(old, graph)
+            found = judge(old, replace(after, fetch=old.fetch, feed=old.feed))
+        except GrappleError as error:
+            found = Verdict("inconclusive", str(error))
+        if found.is_fault:
+            return replace(found, message=f"kept op {name!r}: {found.message}", call=old)
+        if not found.ok:  # It may need what only its own caller has.
+            note = f"the kept op {name!r} changed, and wasn't checked: {found.message}"
+            verdict = replace(verdict, notes=(*verdict.notes, note))
+    return verdict
 
 
 def _interface(item: GrapplerItem) -> dict[str, tuple[list[str], list[str]]]:

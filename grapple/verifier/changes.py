@@ -1,0 +1,115 @@
+"""What a rewrite changed, node by node. It steers the search, and decides no verdict."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import TypeAlias
+
+from grapple import ops
+from grapple.analysis.functions import Body, functions_of
+from grapple.analysis.validation import CheckedGraph
+from grapple.errors import GrappleError
+from grapple.model.item import GrapplerItem
+from grapple.model.nodes import Node, Nodes, Ref
+from grapple.model.order import needed_nodes, reachable
+from grapple.ops import Trait
+
+# A node's function, which is "" for the graph itself, and its name.
+Place: TypeAlias = tuple[str, str]
+_FORWARDS = Trait.FORWARDS
+
+
+class Outline:
+    """The nodes of an item that can run, with those of the functions that they call."""
+
+    def __init__(self, item: GrapplerItem, graph: CheckedGraph) -> None:
+        self.graph = graph
+        enqueues = [name for runner in item.queue_runners for name in runner.enqueue_op_name]
+        needed = needed_nodes(graph.nodes, [*item.fetch, *item.init_ops, *enqueues], item.feed)
+        self.scopes: dict[str, Nodes] = {"": {name: graph.nodes[name] for name in needed}}
+        self.bodies: dict[str, Body] = {}
+        self.callers: dict[str, list[Place]] = defaultdict(list)
+        pending = [""] if graph.library.definitions else []
+        for scope in pending:
+            for node in self.scopes[scope].values():
+                for function in functions_of(graph.library.as_call(node)):
+                    self.callers[function.name].append((scope, node.name))
+                    if function.name not in self.scopes:
+                        with suppress(GrappleError):  # That is for a run to report.
+                            body = self.bodies[function.name] = graph.library.body(function)
+                            self.scopes[function.name] = body.nodes
+                            pending.append(function.name)
+
+    def __iter__(self) -> Iterator[tuple[Place, Node]]:
+        for scope, nodes in self.scopes.items():
+            for name, node in nodes.items():
+                yield (scope, name), node
+
+    def sources(self, scope: str, node: Node) -> list[Ref]:
+        """Its inputs, read through any Identity."""
+        nodes, found = self.scopes[scope], []
+        for ref in node.inputs:
+            while (source := nodes.get(ref[0])) and ops.has(source.op, _FORWARDS):
+                ref = source.inputs[ref[1]]
+            found.append(ref)
+        return found
+
+    def differing(self, other: "Outline") -> dict[Place, Node]:
+        """The nodes that compute, and that `other` doesn't have with the same attrs and inputs."""
+        found = {}
+        for (scope, name), node in self:
+            twin = other.scopes.get(scope, {}).get(name)
+            if twin is None:
+                if not ops.has(node.op, _FORWARDS) and node.op != "NoOp":
+                    found[scope, name] = node
+            elif (twin.attrs is not node.attrs and twin.attrs.key != node.attrs.key) or (
+                self.sources(scope, node) != other.sources(scope, twin)
+            ):
+                found[scope, name] = node
+        for name, body in self.bodies.items():
+            if name in other.bodies and body.results != other.bodies[name].results:
+                found |= {(name, ref.node): body.nodes[ref.node] for ref in body.results}
+        return found
+
+    def top_level(self, places: Iterable[Place]) -> list[str]:
+        """The graph's own nodes that are, or call, those at these places."""
+        found = reachable(places, lambda place: self.callers.get(place[0], ()))
+        return [name for scope, name in found if not scope]
+
+    @cached_property
+    def readers(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for name, node in self.scopes[""].items():
+            for source in node.predecessors():
+                found[source].append(name)
+        return found
+
+
+class Changes:
+    def __init__(self, before: Outline, after: Outline) -> None:
+        self.before, self.after = before, after
+        self.old, self.new = before.differing(after), after.differing(before)
+
+    @property
+    def is_small(self) -> bool:
+        """Such a rewrite is cheap to follow up, or likely to be all that a test is about."""
+        return len(self.before.scopes[""]) < 30 or len(self.old) + len(self.new) < 8
+
+    def touches(self, traits: Trait) -> bool:
+        return any(ops.has(n.op, traits) for n in (*self.old.values(), *self.new.values()))
+
+    @cached_property
+    def affected(self) -> dict[str, None]:
+        """The original's own nodes that changed, and those that depend on them."""
+        return reachable(self.before.top_level(self.old), self.before.readers.__getitem__)
+
+    def features(self) -> set[Hashable]:
+        """What makes this rewrite like another."""
+        found: set[Hashable] = set()
+        for side, (outline, nodes) in enumerate([(self.before, self.old), (self.after, self.new)]):
+            for (scope, _), node in nodes.items():
+                others = [outline.scopes[scope].get(ref.node) for ref in node.inputs]
+                form = node.attrs["dtype"] if node.op == "Const" else node.attrs.key
+                found.add((side, form, *(other and other.op for other in others)))
+        return found

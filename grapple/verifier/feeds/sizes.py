@@ -1,0 +1,79 @@
+"""Other sizes and ranks for the inputs that leave them open."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from grapple import ops
+from grapple.analysis.validation import CheckedGraph
+from grapple.model.dtypes import Array
+from grapple.model.nodes import parse_ref
+from grapple.ops import Trait
+from grapple.verifier.feeds.values import Random
+
+Shapes: TypeAlias = dict[str, tuple[int, ...]]
+
+
+def other_shapes(
+    graph: CheckedGraph, feed: Mapping[str, Array], rng: Random
+) -> Iterator[tuple[str, Shapes]]:
+    """Which unknown dimensions belong together isn't known, so it guesses in several ways."""
+    declared = {
+        name: graph.shape(parse_ref(name))
+        for name in feed
+        if ops.has(graph.nodes[parse_ref(name).node].op, Trait.INPUT)
+    }
+    free = {
+        name: [i for i in range(feed[name].ndim) if dims is None or dims[i] is None]
+        for name, dims in declared.items()
+    }
+    names = [name for name, axes in free.items() if axes]
+    unranked = [name for name, dims in declared.items() if dims is None]
+
+    def resized(size: Callable[[int, int, int], int]) -> Shapes:
+        """From the number of the input, the axis and its size so far."""
+        return {
+            name: tuple(
+                size(number, i, n) if i in free[name] else n for i, n in enumerate(feed[name].shape)
+            )
+            for number, name in enumerate(names)
+        }
+
+    guesses = [
+        ("unknown dimensions that differ", resized(lambda _, axis, n: n + 2 + axis)),
+        ("one input's unknown dimensions of 1", resized(lambda k, _, n: n + 2 if k else 1)),
+        ("a higher rank", {name: (2, *(feed[name].shape or (3,))) for name in unranked}),
+        ("larger unknown dimensions", resized(lambda _, axis, n: n + 2)),
+        ("all other unknown dimensions of 1", resized(lambda k, _, n: 1 if k else n + 2)),
+        ("a larger batch", resized(lambda _, axis, n: n if axis else n + 1)),
+        ("an empty batch", resized(lambda _, axis, n: n if axis else 0)),
+        ("unknown dimensions of 1", resized(lambda *_: 1)),
+        ("a lower rank", {name: feed[name].shape[1:] or (3,) for name in unranked}),
+        ("equal unknown dimensions", resized(lambda *_: 3)),
+        ("empty unknown dimensions", resized(lambda _, axis, n: 0 if axis else n)),
+        ("inputs of different sizes", resized(lambda k, _, n: n + 1 + k)),
+    ]
+    if sum(map(len, free.values())) > 2:
+        guesses += [
+            ("mixed unknown dimensions", resized(lambda *_: int(rng.integers(2, 4))))
+            for _ in range(4)
+        ]
+    seen = [{name: value.shape for name, value in feed.items()}]
+    for label, shapes in guesses:
+        if (whole := seen[0] | shapes) not in seen:
+            seen.append(whole)
+            yield label, shapes
+
+
+def reshaped(value: Array, shape: tuple[int, ...], rng: Random) -> Array:
+    """With elements that it had, since those are likely to be allowed."""
+    if not value.size:
+        return (
+            np.full(shape, b"", object) if value.dtype.hasobject else np.zeros(shape, value.dtype)
+        )
+    if len(shape) != value.ndim:
+        return np.asarray(rng.choice(value.ravel(), shape), value.dtype)
+    for axis, (old, new) in enumerate(zip(value.shape, shape)):
+        value = value.take(np.concatenate([np.arange(old), rng.integers(0, old, new)])[:new], axis)
+    return value

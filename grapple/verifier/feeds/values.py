@@ -1,0 +1,136 @@
+"""Other values for one input."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from grapple.model import dtypes
+from grapple.model.dtypes import Array, Computed, DType
+
+Random: TypeAlias = np.random.Generator
+_WORDS = np.array([b"a", b"b", b"grapple", b"Two words", b"7", b"", b"ab"], object)
+
+
+class Style(NamedTuple):
+    label: str
+    floats: Callable[[Computed], Computed] | None  # from standard normal numbers
+    # Integers are often indices or sizes, so some styles keep them. It gets the rows, if an index.
+    integers: Callable[[Array, int, Random], Computed] | None = None
+    booleans: Callable[[Array, Random], Computed] | None = None
+    is_risky: bool = False
+
+
+def _small(x: Array, rows: int, rng: Random) -> Computed:
+    return rng.integers(0 if rows or x.dtype.kind == "u" else -3, min(rows or 4, 4), x.shape)
+
+
+def _any_row(x: Array, rows: int, rng: Random) -> Computed:
+    if rows:
+        return rng.integers(0, rows, x.shape)
+    return rng.permutation(x.ravel()).reshape(x.shape) if x.ndim else np.abs(x) + 1
+
+
+def _positive(x: Array, rows: int, rng: Random) -> Computed:
+    return rng.integers(1, 4, x.shape) % (rows or 4)
+
+
+def _rotation(x: Array, rows: int, rng: Random) -> Computed:
+    """Along the last axis, so that it can be a permutation of axes."""
+    size = x.shape[-1] if x.ndim else 1
+    return np.broadcast_to(np.roll(np.arange(size), 1) if x.ndim else 0, x.shape) % (rows or size)
+
+
+def _extremes(x: Array, rows: int, rng: Random) -> Computed:
+    if rows:
+        return np.full(x.shape, rows - 1)
+    info = np.iinfo(x.dtype)
+    low, high = int(info.min) + 1, int(info.max)
+    options = [high, high - 1, high // 2 + 2, high // 3, int(high**0.5) + 2, low, low // 2]
+    return rng.permuted(np.resize(np.array(options, x.dtype), x.size)).reshape(x.shape)
+
+
+def _coin(x: Array, rng: Random) -> Computed:
+    return rng.random(x.shape) < 0.5
+
+
+def _one_hot(position: int) -> Callable[[Computed], Computed]:
+    def floats(z: Computed) -> Computed:
+        kept = np.arange(z.shape[-1]) == position % z.shape[-1] if z.ndim else True
+        return np.where(kept, np.abs(z) + 1, 0)
+
+    return floats
+
+
+OTHER_SIGNS = Style("other signs", lambda z: z * 2, None, lambda x, _: ~x)
+PLAIN = Style("other values", lambda z: z, _any_row, _coin)
+POSITIVE = Style("positive values", lambda z: np.abs(z) + 0.5, _positive, lambda x, _: x | True)
+ROTATED = Style("rotated indices", lambda z: z * 0.3, _rotation, _coin)
+ZEROS = Style("zeros", lambda z: z * 0 + 0.0, lambda x, *_: x * 0, lambda x, _: x & False)
+EXTREMES = Style("extreme integers", None, _extremes, None, is_risky=True)
+BASIC = (
+    OTHER_SIGNS,
+    Style("ties and zeros", lambda z: np.rint(z * 1.5) / 2 + 0.0, _small, _coin),
+    Style("large values", lambda z: z * 40, _any_row),
+    Style("small positive values", lambda z: np.abs(z) * 0.01, _any_row, _coin),
+    Style("negative values", lambda z: -np.abs(z) - 0.05),
+)
+# For a rewrite that changed some arithmetic.
+FURTHER = (
+    Style("very large values", lambda z: np.sign(z) * (300 + np.abs(z) * 2000)),
+    ZEROS,
+    Style("large positive values", lambda z: 100 + np.abs(z) * 900),  # None underflows.
+    Style("one-hot rows", _one_hot(-1), _rotation),
+    Style("very small values", lambda z: z * 1e-5, _positive),
+)
+LAST = (
+    Style("nearly constant rows", lambda z: z * 0.01 + 30),
+    Style("one-hot rows", _one_hot(0), _any_row, _coin),
+    Style("values near one", lambda z: 1 + z * 1e-3),
+    Style("moderate values", lambda z: z * 8, _any_row, _coin),
+)
+
+
+def varied(value: Array, style: Style, rows: int, rng: Random) -> Array:
+    """The array itself, if the style leaves it alone."""
+    dtype, shape = value.dtype, value.shape
+    drawn: Computed = None
+    if dtype == dtypes.string:
+        drawn = rng.choice(_WORDS, shape) if style.booleans else None
+    elif dtype == dtypes.bool_:
+        drawn = style.booleans and style.booleans(value, rng)
+    elif not dtypes.is_inexact(dtype):
+        drawn = style.integers and style.integers(value, rows, rng)
+    elif style.floats is not None:
+        drawn = style.floats(rng.standard_normal(shape))
+        if dtype.kind == "c":
+            drawn = drawn + 1j * style.floats(rng.standard_normal(shape))
+    return (
+        value
+        if drawn is None
+        else np.asarray(drawn, object if dtype.hasobject else None).astype(dtype)
+    )
+
+
+def fitting(hints: Sequence[Any], dtype: DType) -> Array:
+    """Those of these values that suit the dtype, each once."""
+    if dtype == dtypes.string:
+        return np.array([hint for hint in hints if type(hint) is bytes], object)
+    numbers = [hint for hint in hints if type(hint) is not bytes]
+    if dtypes.is_inexact(dtype):
+        _, tiny, huge = dtypes.limits(dtype)
+        numbers = [x for x in numbers if not x or tiny * 4 < abs(x) < huge]
+    elif dtype.kind in "iu":
+        info = np.iinfo(dtype)
+        numbers = [round(x) for x in numbers if info.min < x < info.max]
+    else:
+        numbers = []
+    return np.array(list(dict.fromkeys(numbers)), dtype)
+
+
+def with_nonfinite(value: Array, kinds: Sequence[float], share: float, rng: Random) -> Array:
+    """Ordinary values, of which a share, and at least one, is NaN or infinite."""
+    flat = varied(value, PLAIN, 0, rng).ravel()
+    places = rng.permutation(flat.size)[: max(int(flat.size * share), 1)]
+    flat[places] = np.resize(kinds, len(places))
+    return flat.reshape(value.shape)

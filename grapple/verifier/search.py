@@ -1,0 +1,290 @@
+"""Looks for a trial that shows a fault, and sums up the trials if there is none."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from grapple import ops
+from grapple.engines.reference import key_of
+from grapple.errors import GrappleError, LimitError, UnsupportedError
+from grapple.interpreter.plan import Step
+from grapple.interpreter.recording import Recorder
+from grapple.interpreter.state import Scope
+from grapple.limits import Budget
+from grapple.model import dtypes
+from grapple.model.dtypes import Array
+from grapple.model.nodes import Node, parse_ref
+from grapple.model.order import VARIABLES, needed_nodes
+from grapple.ops import Trait
+from grapple.verifier.changes import Outline
+from grapple.verifier.feeds.boundaries import near_boundaries
+from grapple.verifier.feeds.trials import Trials
+from grapple.verifier.judging import Judge, Judged
+from grapple.verifier.noise import Tape
+from grapple.verifier.options import Options
+from grapple.verifier.outcomes import OWN, Trial, same_bits
+from grapple.verifier.subjects import Subject
+from grapple.verifier.verdict import Verdict
+
+_SHORT = 6  # trials, for a rewrite like others that have passed
+_MIN_BUDGET = 1 << 20  # bytes in a tensor
+
+
+class Search:
+    def __init__(self, original: Subject, rewritten: Subject, options: Options) -> None:
+        self._original, self._rewritten, self._options = original, rewritten, options
+        self._judge = Judge(original, rewritten, options)
+        graph, replay = original.graph, options.replay
+        feed = {
+            name: graph.feed_value(parse_ref(name), v) for name, v in original.item.feed.items()
+        }
+        self._own = Trial(OWN, feed, *((replay.steps or 1, replay.variables) if replay else ()))
+        self._budget = Budget()
+        self._passed: list[tuple[Trial, Verdict]] = []
+        self._saw_something = False
+        self._unrun: dict[tuple[str, str], Node] = {}
+
+    def run(self) -> Verdict:
+        if not self._original.item.fetch:
+            return self._judge.verdict("inconclusive", "the item fetches nothing", self._own)
+        with np.errstate(all="ignore"), self._budget.in_force():
+            verdict = self._search()
+        if self._options.history and self._rewritten is not self._original:
+            self._options.history.note(self._judge.changes.features(), verdict.is_fault)
+        return _unless_fed(verdict, self._original)
+
+    def _search(self) -> Verdict:
+        judge, options = self._judge, self._options
+        if self._rewritten.branches and options.extra_feeds != 0:
+            self._unrun = {place: n for place, n in judge.changes.new.items() if _computes(n)}
+        first = self._try(self._own)
+        verdict, notes = first.verdict, list(first.verdict.notes)
+        if _is_final(verdict) or isinstance(first.refusal, UnsupportedError | LimitError):
+            return verdict
+        if "can't be run" in verdict.message:
+            return verdict
+        if self._rewritten is self._original and first.informative:
+            return replace(verdict, message="the graph is unchanged")
+        # A feed can ask for any amount of work, and the item's own shows what is usual.
+        self._budget.limit = max(_MIN_BUDGET, 64 * self._budget.largest)
+        if options.extra_feeds != 0:
+            trials = Trials(judge.changes, self._own.feed, options.seed)
+            if first.refusal is not None:
+                verdict = self._fall_back(trials, verdict)
+                notes = [f"the original refuses the item's own feeds: {first.refusal}"]
+                if _is_final(verdict) or not self._passed:
+                    return verdict
+            for trial in islice(self._trials(trials), self._effort()):
+                found = self._try_mending(trial, trials.feed).verdict
+                if _is_final(found):
+                    return found
+                verdict = found if found.is_fault and not verdict.is_fault else verdict
+        return self._summed_up(notes) if verdict.ok else verdict
+
+    def _effort(self) -> int | None:
+        history, most = self._options.history, self._options.extra_feeds
+        if history and most is None and history.is_familiar(self._judge.changes.features()):
+            return _SHORT
+        return most
+
+    def _fall_back(self, trials: Trials, refused: Verdict) -> Verdict:
+        for trial in trials.fallbacks():
+            found = self._try(trial)
+            if found.verdict.is_fault or found.verdict.ok:
+                trials.feed = trial.feed
+                return found.verdict
+        return replace(refused, message=f"{refused.message}; give feeds that it takes")
+
+    def _trials(self, trials: Trials) -> Iterator[Trial]:
+        yield from trials.search(self._free_variables, self._options.tolerate != "fast-math")
+        for trial in trials.more() if self._unrun else ():
+            if not self._unrun:
+                break
+            yield trial
+        changes, nodes = self._judge.changes, self._original.graph.nodes
+        graph, fetch = self._original.graph, self._original.item.fetch
+        outputs = (graph.dtype(parse_ref(name)) for name in fetch if not graph.is_target(name))
+        if changes.old and (changes.is_small or not any(map(dtypes.is_inexact, outputs))):
+            inner = [n for (scope, _), n in changes.before if scope]
+            affected = [*map(nodes.__getitem__, changes.affected), *inner]
+            if deciding := {node.name for node in affected if _decides(node)}:
+                yield from near_boundaries(self._original, deciding, [t for t, _ in self._passed])
+
+    def _try(self, trial: Trial) -> Judged:
+        if trial.is_risky and not self._is_safe(trial):
+            return Judged(Verdict("inconclusive", "the trial was left out"))
+        found = self._judge.trial(trial, self._watch if self._unrun else None)
+        if found.verdict.ok:
+            self._passed.append((trial, found.verdict))
+            self._saw_something |= found.informative
+        return found
+
+    def _try_mending(self, trial: Trial, accepted: dict[str, Array]) -> Judged:
+        """If one node refuses its inputs, the other inputs still get their turn."""
+        found, nodes = self._try(trial), self._original.graph.nodes
+        culprit = re.search(r"node '([^']+)'|\{\{node ([^}]+)\}\}", str(found.refusal))
+        name = culprit and (culprit[1] or culprit[2])
+        if found.verdict.is_fault or name not in nodes:
+            return found
+        needed = needed_nodes(nodes, [f"^{name}"], accepted)
+        read = {ref for other in needed for ref in nodes[other].inputs}
+        behind = [n for n in accepted if parse_ref(n) in read and trial.feed[n] is not accepted[n]]
+        whole = [n for n in behind if not dtypes.is_inexact(accepted[n].dtype)]
+        if any(trial.feed[n].shape != accepted[n].shape for n in behind):
+            whole = behind
+        feed = trial.feed | {n: accepted[n] for n in whole or behind}
+        is_new = behind and any(value is not accepted[n] for n, value in feed.items())
+        return self._try(trial._replace(feed=feed)) if is_new else found
+
+    def _is_safe(self, trial: Trial) -> bool:
+        """Only the interpreter keeps to a budget, and survives every input."""
+        if self._original.is_interpreted:
+            return True
+        tape = Tape()
+        is_known = not self._original.has_unknown_ops
+        return (
+            is_known
+            and bool(self._original.attempt(trial._replace(steps=1), tape))
+            and not tape.undefined
+        )
+
+    def _watch(
+        self, scope: Scope, step: Step, inputs: Sequence[Any], outputs: Sequence[Any]
+    ) -> Any:
+        self._unrun.pop((scope.function, step.node.name), None)
+        return outputs
+
+    def _free_variables(self) -> dict[str, Array]:
+        """Those that both graphs start alike and read. A pass may take any other for a constant."""
+        if not (self._original.has_state and self._rewritten.has_state):
+            return {}
+        start = (
+            self._passed[0][0]._replace(steps=0) if self._passed else self._own._replace(steps=0)
+        )
+        old, new = (subject.attempt(start) or {} for subject in (self._original, self._rewritten))
+        values = {label: x for label, x in old.items() if label.part == "value" and label in new}
+        if not all(same_bits(x, new[label]) for label, x in values.items()):
+            return {}
+        changes = self._judge.changes
+        was, now = _reads(changes.before, self._original), _reads(changes.after, self._rewritten)
+        has_constants = any(node.op == "Const" for node in changes.new.values())
+        return {
+            label.name: x
+            for label, x in values.items()
+            if now[label.name] >= (max(was[label.name], 1) if has_constants else 1)
+        }
+
+    def _summed_up(self, notes: list[str]) -> Verdict:
+        if not self._saw_something:
+            return self._judge.verdict("inconclusive", self._why_nothing(), self._own)
+        order = ("identical", "rounding", "nonfinite").index
+        worst = max((verdict for _, verdict in self._passed), key=lambda v: order(v.kind))
+        count = len(self._passed)
+        feeds = f"{count} sets of feeds" if count > 1 else "1 set of feeds"
+        if self._rewritten is not self._original and self._options.extra_feeds != 0:
+            notes += self._gaps()
+        return replace(worst, message=f"{worst.message} ({feeds} checked)", notes=tuple(notes))
+
+    def _gaps(self) -> Iterator[str]:
+        """What the trials didn't reach."""
+        changes, old, new = (
+            self._judge.changes,
+            self._original.graph.nodes,
+            self._rewritten.graph.nodes,
+        )
+        preserved = self._original.item.nodes_to_preserve()
+        kept = needed_nodes(new, [f"^{name}" for name in preserved if name in new], self._own.feed)
+        idle = [
+            node
+            for name, node in new.items()
+            if name not in changes.after.scopes[""] and _computes(node)
+            if name in old and old[name].attrs.key != node.attrs.key
+            if name not in kept or parse_ref(name) in map(parse_ref, self._own.feed)
+        ]
+        for nodes, what in (list(self._unrun.values()), "never ran"), (idle, "reached no output"):
+            if nodes:
+                more = f" and {len(nodes) - 1} more" * (len(nodes) > 1)
+                yield f"the changed {nodes[0]}{more} {what}"
+        before, after = self._judge.traces or (None, None)
+        if before and after and len(after.assertions) < len(before.assertions):
+            name = next(name for name in before.assertions if name not in after.assertions)
+            if not self._options.strips_debugging:
+                yield f"the assertion {name!r} no longer runs, and no feed that was tried trips it"
+
+    def _why_nothing(self) -> str:
+        recorder = Recorder()
+        self._original.attempt(self._own, recorder)
+        floats = ((ref, x) for ref, x in recorder.values.items() if dtypes.is_inexact(x.dtype))
+        first = next(
+            (
+                f", from node {r.node!r} on"
+                for r, x in floats
+                if x.size and not np.isfinite(x).any()
+            ),
+            "",
+        )
+        return (
+            f"the original gives only NaN and infinities{first}, so any rewrite would look right; "
+            "give feeds in its domain"
+        )
+
+
+def refusal(original: Subject, options: Options) -> GrappleError | None:
+    """Why the original takes no feeds, if that is so."""
+    graph = original.graph
+    feed = {name: graph.feed_value(parse_ref(name), v) for name, v in original.item.feed.items()}
+    try:
+        original.run(Trial(OWN, feed))
+    except GrappleError as error:
+        if options.extra_feeds == 0:
+            return error
+        return None if Search(original, original, options).run().ok else error
+    return None
+
+
+def _is_final(verdict: Verdict) -> bool:
+    """A NaN may be only one sign of a wrong value, which is then the better report."""
+    return verdict.is_fault and verdict.kind != "nonfinite"
+
+
+def _computes(node: Node) -> bool:
+    return bool(node.inputs) and not ops.has(node.op, Trait.FORWARDS | Trait.FLOW)
+
+
+def _decides(node: Node) -> bool:
+    takes, gives = node.attrs.ports or ([], [])
+    if (
+        not takes
+        or not gives
+        or not dtypes.is_inexact(takes[0])
+        or ops.has(node.op, Trait.SHAPE_ONLY)
+    ):
+        return False
+    return gives[0].kind in "biu" or ops.has(node.op, Trait.STEP)
+
+
+def _reads(outline: Outline, subject: Subject) -> Counter[str]:
+    """By variable, how many of the nodes that a step needs use it."""
+    nodes, counts = subject.graph.nodes, Counter[str]()
+    for name in needed_nodes(nodes, subject.item.fetch, subject.item.feed):
+        if not ops.has(nodes[name].op, Trait.FORWARDS) or name in subject.item.fetch:
+            sources = (nodes[ref.node] for ref in outline.sources("", nodes[name]))
+            counts.update(key_of(source) for source in sources if source.op in VARIABLES)
+    return counts
+
+
+def _unless_fed(verdict: Verdict, original: Subject) -> Verdict:
+    item, nodes = original.item, original.graph.nodes
+    fed = set(map(parse_ref, item.feed))
+    echoed = [name for name in item.fetch if name[:1] != "^" and parse_ref(name) in fed]
+    # An input that is fetched beside real outputs hides no computation.
+    hiding = [name for name in echoed if nodes[parse_ref(name).node].inputs]
+    if verdict.ok and (hiding or len(echoed) == len(item.fetch)):
+        message = f"the fetch {(hiding or echoed)[0]!r} is fed, so nothing computes it"
+        return replace(verdict, kind="inconclusive", message=f"{message}; drop that feed")
+    return verdict
