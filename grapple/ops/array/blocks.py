@@ -109,7 +109,6 @@ def _read_block(block_shape: Array, rank: int) -> tuple[int, ...]:
 
 def _batched_shape(x: Static, block_shape: Static, margins: Static, to_batch: bool) -> Shape:
     count = block_shape.dim(0)
-    require(count is not None, "the length of block_shape must be known")
     unify([margins.shape, (count, 2)])
     require(x.rank is None or x.rank > (count or 0), "block_shape must be shorter than the rank")
     if x.shape is None or block_shape.value is None:
@@ -124,6 +123,11 @@ def _batched_shape(x: Static, block_shape: Static, margins: Static, to_batch: bo
         )
     batch = _scaled(x.shape[0], prod(block)) if to_batch else _scaled(x.shape[0], 1, prod(block))
     return (batch, *space, *x.shape[1 + len(block) :])
+
+
+def _imported_batches(x: Static, block_shape: Static, margins: Static, to_batch: bool) -> Shape:
+    require(block_shape.dim(0) is not None, "the length of block_shape must be known")
+    return _batched_shape(x, block_shape, margins, to_batch)
 
 
 def _make_space_to_batch(d: Draw) -> Sample:
@@ -147,6 +151,7 @@ def _make_space_to_batch(d: Draw) -> Sample:
     traits=Trait.EXACT,
     ranks={"block_shape": 1},
     infer=lambda x, block, paddings: _batched_shape(x, block, paddings, to_batch=True),
+    imported=lambda x, block, paddings: _imported_batches(x, block, paddings, to_batch=True),
     make=_make_space_to_batch,
     inverse="BatchToSpaceND",
 )
@@ -187,6 +192,7 @@ def _make_batch_to_space(d: Draw) -> Sample:
     traits=Trait.EXACT,
     ranks={"block_shape": 1},
     infer=lambda x, block, crops: _batched_shape(x, block, crops, to_batch=False),
+    imported=lambda x, block, crops: _imported_batches(x, block, crops, to_batch=False),
     make=_make_batch_to_space,
     inverse="SpaceToBatchND",
 )
