@@ -65,7 +65,6 @@ unary(
     types(ONEDNN_FLOATS, dtypes.float32),
     arguments=_FEATURES,
     make=_make_features,
-    onednn=lambda x: True,
     **_GATED,
 )
 unary(
@@ -74,7 +73,6 @@ unary(
     ONEDNN_FLOATS,
     arguments=_FEATURES,
     make=_make_features,
-    onednn=lambda x: True,
     defined=_mish_defined,
     **_GATED,
 )

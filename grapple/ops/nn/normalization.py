@@ -89,7 +89,6 @@ def _make_layer_norm(d: Draw) -> Sample:
     "x: T, scale: T, offset: T -> y: T",
     T=(dtypes.float32, dtypes.bfloat16),
     epsilon=0.001,
-    onednn=lambda *inputs: True,
     infer=same_shape,
     make=_make_layer_norm,
     noise=_layer_norm_noise,
