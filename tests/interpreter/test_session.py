@@ -172,8 +172,8 @@ def test_one_target_needs_no_list():
 
 @both_schedules
 def test_a_failing_kernel_is_named(threads):
-    session = Session(graph(op.Reshape(x, [3], name="bad")), inter_op_threads=threads)
-    with session, pytest.raises(RunError, match=r"node 'bad' \(Reshape\)"):
+    session = Session(graph(op.GatherV2(x, [3], 0, name="bad")), inter_op_threads=threads)
+    with session, pytest.raises(RunError, match=r"node 'bad' \(GatherV2\)"):
         session.run("bad", {"x": [1, 2]})
 
 

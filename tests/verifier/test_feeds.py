@@ -82,11 +82,11 @@ def test_no_feed_breaks_the_declared_shape_of_a_default():
     assert verify(item(op.Shape(given)), item(const([2, 3]), keep=[given])).ok
 
 
-def stored_rows(declared):
+def stored_rows(declared, hide=lambda value: value):
     """ROWS, by way of a variable that is set back afterwards. Also gives its init op."""
-    start = np.zeros((2, 3), np.float32)
+    start = hide(np.zeros((2, 3), np.float32))
     handle = op.VarHandleOp(dtype="float32", shape=declared, shared_name="v")
-    read = op.ReadVariableOp(handle, dtype="float32").after(op.AssignVariableOp(handle, ROWS))
+    read = op.ReadVariableOp(handle, dtype="float32").after(op.AssignVariableOp(handle, hide(ROWS)))
     reset = op.AssignVariableOp(handle, start).after(read)
     return op.Identity(read).after(reset), op.AssignVariableOp(handle, start)
 
@@ -103,6 +103,7 @@ def test_a_rewrite_may_trust_the_declared_shape_of_a_variable(declared, kind, en
 
 
 def test_a_variable_that_never_fits_its_declared_shape_hides_no_fault():
-    rows, init = stored_rows([5, 3])
+    """Import would refuse the assignments if it could see their shapes."""
+    rows, init = stored_rows([5, 3], lambda value: op.PlaceholderWithDefault(value, shape=None))
     before, after = (item(result, init=[init]) for result in (abs(rows), op.Identity(rows)))
     assert verify(before, after).trial == "other signs"

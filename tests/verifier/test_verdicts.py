@@ -24,7 +24,7 @@ PAIRS = {
     "shape": (X * 2, op.Reshape(X * 2, [5, 4])),
     "dtype": (X * 2, op.Cast(X * 2, DstT="float64")),
     "error": (X * 2, op.Reshape(X * 2, [7])),
-    "inconclusive": (op.Reshape(X, [7]), X * 2),
+    "inconclusive": (op.GatherV2(X, [7], 0), X * 2),
 }
 
 
