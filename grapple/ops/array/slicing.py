@@ -27,6 +27,8 @@ def _slice_shape(x: Static, begin: Static, size: Static) -> Shape:
         return shape_from_value(size) if x.shape is None else any_dims(x.rank)
     require(min(sizes, default=0) >= -1, "the only negative size allowed is -1")
     dims = x.dims(len(sizes))
+    if starts and min(starts) < 0:
+        starts = None  # Import takes a -1 for an unknown start.
     shape = tuple(
         length if length >= 0 else None if dim is None or starts is None else dim - starts[axis]
         for axis, (dim, length) in enumerate(zip(dims, sizes))
@@ -150,7 +152,6 @@ def _read_index(begin: Array, end: Array, strides: Array, masks: Masks) -> Index
     )
 
 
-@_with_masks
 def _strided_shape(x: Static, begin: Static, end: Static, strides: Static, masks: Masks) -> Shape:
     count = same_dim(
         "the lengths of begin, end and strides", *[s.dim(0) for s in (begin, end, strides)]
@@ -159,6 +160,8 @@ def _strided_shape(x: Static, begin: Static, end: Static, strides: Static, masks
         return None
     # Ones stand in for unknown values: the masks alone decide which axes there are.
     starts, stops, steps = [s.ints() or [1] * count for s in (begin, end, strides)]
+    if None in x.shape:  # Import checks a single index's stride only along an axis of known size.
+        steps = [abs(s) if masks.shrink_axis_mask >> at & 1 else s for at, s in enumerate(steps)]
     dims = iter(x.shape)
     result: Dims = ()
     for part in spell_out(slice_index(starts, stops, steps, masks), len(x.shape)):
@@ -175,6 +178,14 @@ def _strided_shape(x: Static, begin: Static, end: Static, strides: Static, masks
         elif dim is not None and begin.value is not None and part not in range(-dim, dim):
             raise ValueError(f"index {part} is out of range for a length of {dim}")
     return result
+
+
+def _imported_strided(
+    x: Static, begin: Static, end: Static, strides: Static, masks: Masks
+) -> Shape:
+    """Without constant strides, import doesn't look at the input."""
+    seen = Static(x.dtype) if strides.value is None else x
+    return _strided_shape(seen, begin, end, strides, masks)
 
 
 def _draw_entry(d: Draw, dim: int, whole: bool) -> tuple[int, int, int, list[str]]:
@@ -227,7 +238,8 @@ def _make_strided_slice(d: Draw) -> Sample:
     traits=Trait.EXACT,
     ranks={"begin": 1, "end": 1, "strides": 1},
     needs_values=("begin", "end", "strides"),
-    infer=_strided_shape,
+    infer=_with_masks(_strided_shape),
+    imported=_with_masks(_imported_strided),
     make=_make_strided_slice,
     **Masks._field_defaults,
 )

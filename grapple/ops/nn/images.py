@@ -11,12 +11,13 @@ from grapple.model.tensors import Shape
 from grapple.ops.numerics import magnitude, require
 from grapple.ops.record import Trait, op
 from grapple.ops.sampling import Draw, Sample
-from grapple.ops.shapes import Static, shape_from_value
+from grapple.ops.shapes import Static
 
 
 def _resized_shape(images: Static, size: Static) -> Shape:
     batch, _, _, channels = images.dims(4)
-    height, width = Static(None, shape_from_value(size)).dims(2)
+    require(size.dim(0) in (2, None), "size must hold 2 numbers")
+    height, width = [n if n >= 0 else None for n in size.ints() or (-1, -1)]
     return batch, height, width, channels
 
 
