@@ -157,6 +157,7 @@ def test_signature_equals_the_op_def(tf, name):
             allowed = decode_attrs({"allowed": attr.allowed_values})["allowed"]
             assert ours.allowed is not None, f"attr {attr.name} allows too much"
             assert set(ours.allowed) <= set(allowed)
+    assert record.retired == (registry.get(name).deprecation.version or None)
     if op_def.is_stateful:
         assert not record.pure
 
