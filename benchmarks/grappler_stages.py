@@ -9,10 +9,10 @@ an earlier one, so a test may miss a firing, but it claims none that didn't happ
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from grapple.fuzzing.causes import rewrites
 from grapple.model.item import GrapplerItem
 from grapple.passes import BUILT_IN
 from grapple.protos import GraphDef, NodeDef
+from grapple.reducer.causes import rewrites
 from grapple.targets.grappler import Grappler
 
 Test = Callable[[GraphDef, GraphDef], bool]

@@ -7,6 +7,7 @@ from grapple.loading import guessing
 from grapple.model import serving
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import parse_ref
+from grapple.model.order import PLACEHOLDERS
 
 
 def for_signature(
@@ -21,7 +22,7 @@ def for_signature(
     feed = {
         name: value
         for name, value in item.feed.items()
-        if graph.node(parse_ref(name).node, "feed").op.startswith("Placeholder")
+        if graph.node(parse_ref(name).node, "feed").op in (*PLACEHOLDERS, "PlaceholderWithDefault")
         or (make_up_inputs and parse_ref(name) in inputs)
     }
     called = replace(item, fetch=guessing.signature_fetches(item.meta, graph, key), feed=feed)

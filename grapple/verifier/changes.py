@@ -6,6 +6,8 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TypeAlias
 
+import numpy as np
+
 from grapple import ops
 from grapple.analysis.functions import Body, functions_of
 from grapple.analysis.validation import CheckedGraph
@@ -95,6 +97,28 @@ class Changes:
     def is_small(self) -> bool:
         """Such a rewrite is cheap to follow up, or likely to be all that a test is about."""
         return len(self.before.scopes[""]) < 30 or len(self.old) + len(self.new) < 8
+
+    @cached_property
+    def chooses(self) -> bool:
+        """Whether a changed node compares, selects, clamps or checks, and doesn't just compute."""
+        choice = Trait.CLAMPS | Trait.DISCONTINUOUS | Trait.FLOW | Trait.ASSERTS
+        rewired = {(place, node.attrs.key) for place, node in self.new.items()}
+        gone = (n for place, n in self.old.items() if (place, n.attrs.key) not in rewired)
+        return any(
+            not record or record.family in ("select", "compare") or record.has(choice)
+            for record in (ops.find(node.op) for node in gone)
+        )
+
+    @property
+    def drops_a_factor_of_zero(self) -> bool:
+        """TensorFlow itself folds `x * 0` by default, and weights that were pruned rely on it."""
+        factors = (
+            self.before.scopes[scope].get(ref.node)
+            for (scope, _), node in self.old.items()
+            if node.op == "Mul" or ((record := ops.find(node.op)) and record.family == "matmul")
+            for ref in self.before.sources(scope, node)
+        )
+        return any(x and x.op == "Const" and not np.any(x.attrs["value"]) for x in factors)
 
     def touches(self, traits: Trait) -> bool:
         return any(ops.has(n.op, traits) for n in (*self.old.values(), *self.new.values()))

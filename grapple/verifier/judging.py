@@ -61,9 +61,9 @@ class Judge:
         return Changes(self.original.outline, self.rewritten.outline)
 
     def verdict(self, kind: str, message: str, trial: Trial, **details: Any) -> Verdict:
-        shown = {"trial": trial.label, "feed": trial.feed, "variables": dict(trial.variables)}
+        details |= {"trial": trial.label, "feed": trial.feed, "variables": dict(trial.variables)}
         steps = trial.steps if trial.steps > STEPS else 0
-        return Verdict(kind, message, self._options.tolerate, steps=steps, **shown, **details)
+        return Verdict(kind, message, self._options.tolerate, steps=steps, **details)
 
     def _reruns(self, trial: Trial, trace: Trace | None) -> tuple[Reruns, Reruns]:
         @cache
@@ -195,8 +195,9 @@ class Judge:
             if new.baseline() is None or (new.tape.undefined and not self.original.is_interpreted):
                 return True
             # Arithmetic may spread a NaN further, as a fast algorithm does. A choice may not.
-            if not any(map(_chooses, self.changes.old.values())):
-                return not any(_vanishes(x, after.get(label)) for label, x in before.items())
+            if not self.changes.chooses:
+                vanishes = any(_vanishes(x, after.get(label)) for label, x in before.items())
+                return not vanishes or self.changes.drops_a_factor_of_zero
         return self.is_misshapen(trial)
 
     def _hidden_effect(self, before: Trace | None, after: Trace | None) -> tuple[str, str] | None:
@@ -292,13 +293,6 @@ def _is_last_bits(a: Any, b: Any) -> bool:
         return False
     gap = distance(a, b)
     return bool(((gap == 0) | (gap <= 2 * dtypes.limits(a.dtype).eps * magnitude(a))).all())
-
-
-def _chooses(node: Any) -> bool:
-    record = ops.find(node.op)
-    if record is None or record.family in ("select", "compare") or node.op == "MulNoNan":
-        return True
-    return record.has(Trait.CLAMPS | Trait.DISCONTINUOUS | Trait.FLOW)
 
 
 def _as_effect(verdict: Verdict, before: Trace | None, after: Trace | None) -> Verdict:

@@ -49,10 +49,10 @@ class Provenance:
     def _content(self, value: Any) -> int:
         """A constant goes by its bits, as a pass may have folded it."""
         array = value.value if isinstance(value, Variable) else value
-        known = type(array) is np.ndarray
-        number = self._number(fingerprint(array) if known else getattr(value, "name", object()))
-        if known:
-            self.constants.add(number)
+        if not isinstance(array, np.ndarray):
+            return self._number(getattr(value, "name", object()))
+        number = self._number(fingerprint(array))
+        self.constants.add(number)
         return number
 
     def of(self, value: Any) -> int:
@@ -141,8 +141,11 @@ def changed_region(
     their_makings = theirs.makings(their_side.keys() - our_tensors)
     their_forms = {(making.place, making.form.key) for making in their_makings}
     casts = {making.form["DstT"] for making in their_makings if making.form.op == "Cast"}
+    # An op whose weights were folded bears the rounding of each weight.
+    refolded = ours.constants - shared
+    kept = [m for m in loud if (m.place, m.form.key) in their_forms]
     return Region(
         frozenset(quiet - {making.place for making in loud}),
         frozenset(m.place for m in loud if m.form.op == "Cast" and m.form["DstT"] not in casts),
-        frozenset(m.place for m in loud if (m.place, m.form.key) in their_forms),
+        frozenset(m.place for m in kept if refolded.isdisjoint(m.inputs)),
     )

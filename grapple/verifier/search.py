@@ -19,7 +19,7 @@ from grapple.limits import Budget
 from grapple.model import dtypes
 from grapple.model.dtypes import Array
 from grapple.model.nodes import Node, parse_ref
-from grapple.model.order import VARIABLES, needed_nodes
+from grapple.model.order import MERGES, VARIABLES, needed_nodes
 from grapple.ops import Trait
 from grapple.verifier.changes import Outline
 from grapple.verifier.feeds.boundaries import near_boundaries
@@ -109,7 +109,7 @@ class Search:
         changes, nodes = self._judge.changes, self._original.graph.nodes
         graph, fetch = self._original.graph, self._original.item.fetch
         outputs = (graph.dtype(parse_ref(name)) for name in fetch if not graph.is_target(name))
-        if changes.old and (changes.is_small or not any(map(dtypes.is_inexact, outputs))):
+        if changes.old and (changes.is_small or not any(map(dtypes.INEXACT.__contains__, outputs))):
             inner = [n for (scope, _), n in changes.before if scope]
             affected = [*map(nodes.__getitem__, changes.affected), *inner]
             if deciding := {node.name for node in affected if _decides(node)}:
@@ -171,7 +171,7 @@ class Search:
         if not all(same_bits(x, new[label]) for label, x in values.items()):
             return {}
         changes = self._judge.changes
-        was, now = _reads(changes.before, self._original), _reads(changes.after, self._rewritten)
+        was, now = _reads(self._original), _reads(self._rewritten)
         has_constants = any(node.op == "Const" for node in changes.new.values())
         return {
             label.name: x
@@ -268,13 +268,19 @@ def _decides(node: Node) -> bool:
     return gives[0].kind in "biu" or ops.has(node.op, Trait.STEP)
 
 
-def _reads(outline: Outline, subject: Subject) -> Counter[str]:
-    """By variable, how many of the nodes that a step needs use it."""
+def _reads(subject: Subject) -> Counter[str]:
+    """By variable, how many of the nodes that a step needs use it, and don't just pass it on."""
     nodes, counts = subject.graph.nodes, Counter[str]()
+    relays = Trait.FORWARDS | Trait.FLOW
     for name in needed_nodes(nodes, subject.item.fetch, subject.item.feed):
-        if not ops.has(nodes[name].op, Trait.FORWARDS) or name in subject.item.fetch:
-            sources = (nodes[ref.node] for ref in outline.sources("", nodes[name]))
-            counts.update(key_of(source) for source in sources if source.op in VARIABLES)
+        if not ops.has(nodes[name].op, relays) or name in subject.item.fetch:
+            for ref in nodes[name].inputs:
+                source = nodes[ref.node]
+                while ops.has(source.op, relays) and source.op not in MERGES:
+                    ref = source.inputs[ref.port if source.op == "IdentityN" else 0]
+                    source = nodes[ref.node]
+                if source.op in VARIABLES:
+                    counts[key_of(source)] += 1
     return counts
 
 
@@ -282,9 +288,12 @@ def _unless_fed(verdict: Verdict, original: Subject) -> Verdict:
     item, nodes = original.item, original.graph.nodes
     fed = set(map(parse_ref, item.feed))
     echoed = [name for name in item.fetch if name[:1] != "^" and parse_ref(name) in fed]
+    if not (verdict.ok and echoed):
+        return verdict
+    if len(echoed) == len(item.fetch):
+        message = f"the fetch {echoed[0]!r} is fed, so nothing computes it"
+        return replace(verdict, kind="inconclusive", message=f"{message}; drop that feed")
     # An input that is fetched beside real outputs hides no computation.
     hiding = [name for name in echoed if nodes[parse_ref(name).node].inputs]
-    if verdict.ok and (hiding or len(echoed) == len(item.fetch)):
-        message = f"the fetch {(hiding or echoed)[0]!r} is fed, so nothing computes it"
-        return replace(verdict, kind="inconclusive", message=f"{message}; drop that feed")
-    return verdict
+    notes = [f"the fetch {name!r} is fed, so what computes it wasn't checked" for name in hiding]
+    return replace(verdict, notes=(*verdict.notes, *notes))

@@ -88,10 +88,10 @@ class Verdict:
             rule = f", rule {self.blamed_rule!r}" if self.blamed_rule else ""
             node = f", on node {self.blamed_node!r}" if self.blamed_node else ""
             rows.append(("to blame", f"pass {self.blamed_pass!r}{rule}{node}"))
-        for heading, values in (f"feeds ({self.trial})", self.feed), ("variables", self.variables):
-            if values and not self.ok:
-                shown = [f"{name} = {format_attr(x)}" for name, x in list(values.items())[:6]]
-                rows.append((heading, "; ".join(shown) + "; ..." * (len(values) > 6)))
+        for heading, given in (f"feeds ({self.trial})", self.feed), ("variables", self.variables):
+            if given and not self.ok:
+                shown = [f"{name} = {format_attr(x)}" for name, x in list(given.items())[:6]]
+                rows.append((heading, "; ".join(shown) + "; ..." * (len(given) > 6)))
         return rows + [("note", note) for note in self.notes]
 
     def to_json(self) -> dict[str, Any]:

@@ -117,10 +117,10 @@ def _over_one_divisor(terms: list[Value]) -> Expr | None:
 
 
 def _small_ones_first(root: Value, inner: Value, x: Value, y: Value, z: Value) -> Expr | None:
-    if (root.op == "Mul") != (inner.op == "Mul") or inner.shape is None:
+    if (root.op == "Mul") != (inner.op == "Mul") or None in (root.shape, inner.shape):
         return None
     size = size_of(broadcast_shapes(y.shape, z.shape))
-    if size is None or size >= prod(1 if dim is None else dim for dim in inner.shape):
+    if size is None or size >= prod(1 if dim is None else dim for dim in inner.shape or ()):
         return None
     return reapply(root, x, reapply(inner, y, z))
 

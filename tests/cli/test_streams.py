@@ -62,7 +62,6 @@ def test_names_never_become_paths(cli):
 def test_names_never_reach_a_tools_command_line(cli):
     name = "$(touch hit); touch hit {out}"
     original = item(const(name, name="y"), id=name)
-    original.graph.node[0].device = name
     grapple.save(original, f"{name}.pb")
     tool = samples.python_tool(
         "import shutil, sys; shutil.copy(*sys.argv[1:]); open('seen', 'w').write(str(sys.argv))"

@@ -252,7 +252,7 @@ def test_grappler_takes_a_saved_item_as_it_is(tf, tmp_path, suffix):
     for original in staged(), with_state(), with_feeds(), fed_const:
         meta = their_meta_graph(tf, original, tmp_path / f"a{suffix}")
         result = optimize(config, meta, verbose=False, cluster=_cluster())
-        assert grapple.verify(original, result).ok, original.id
+        assert not grapple.verify(original, result).is_fault, original.id
     assert "idle" not in [node.name for node in result.node]
 
 

@@ -58,7 +58,7 @@ def test_the_shape_that_tensorflow_recorded_comes_first(tmp_path):
 
 
 def test_a_signature_may_take_its_input_behind_a_parser(tmp_path):
-    parsed = op.Identity(op.Abs(placeholder("raw", [2])), name="x")
+    parsed = op.Identity(op.Abs(placeholder("raw", None)), name="x")
     meta = MetaGraphDef(graph_def=graph(op.Neg(parsed, name="y")))
     signature = meta.signature_def["serving_default"]
     signature.inputs["x"].name, signature.outputs["y"].name = "x:0", "y:0"

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -22,9 +24,7 @@ def read(handle=variable):
 
 def read_by_fetches(subject):
     """The variables whose values the fetches are computed from."""
-    nodes = decode_nodes(subject.graph)
-    for node in nodes.values():
-        node.controls = ()
+    nodes = {name: replace(n, controls=()) for name, n in decode_nodes(subject.graph).items()}
     needed = needed_nodes(nodes, [parse_ref(name).node for name in subject.fetch])
     return {name for name in needed if nodes[name].op in VARIABLES}
 

@@ -1,10 +1,10 @@
 """No built-in rule goes without a test where it fires and a test of a near miss."""
 
 from grapple.passes import all_rules
-from tests.passes import test_arithmetic, test_batch_norm, test_fusion, test_simplifications
+from tests.passes import test_arithmetic, test_batchnorm, test_fusion, test_simplifications
 
 # Each runs the example of every rule in its BY_NAME, and every graph in its NEAR_MISSES.
-FAMILIES = test_arithmetic, test_batch_norm, test_fusion, test_simplifications
+FAMILIES = test_arithmetic, test_batchnorm, test_fusion, test_simplifications
 NAMES = sorted(rule.name for rule in all_rules())
 
 

@@ -236,7 +236,7 @@ def guarded(*conditions):
     return item((X * 2).after(*(op.Assert(condition, [X]) for condition in conditions)))
 
 
-def test_a_lost_assertion_that_no_feed_trips():
+def test_a_lost_assertion_that_the_own_feeds_do_not_trip():
     verdict = verify(guarded(X < 1e9), guarded())
     assert verdict.kind == "effect" and "'Assert'" in verdict.message
     assert verify(item(op.CheckNumerics(X, message="x")), item(op.Identity(X))).kind == "effect"

@@ -20,11 +20,11 @@ FLAG = placeholder("flag", value=True)
 HIDDEN = {
     "signs": (abs(X), op.Identity(X), "other signs"),
     "ties": (X > Y, X >= Y, "ties and zeros"),
-    "large": (op.Minimum(X, 20), op.Identity(X), "large values"),
+    "large": (op.Minimum(X, 20), op.Identity(X), "values from the graphs"),
     "integers": (N // 2, op.TruncateDiv(N, 2), "ties and zeros"),
     "booleans": (op.SelectV2(FLAG, X, -X), op.Identity(X), "other signs"),
-    "size": (op.Mean(ROWS, 0), op.Sum(ROWS, 0) / 2, "larger unknown dimensions"),
-    "shape": (op.Shape(ROWS), const([2, 3]), "larger unknown dimensions"),
+    "size": (op.Mean(ROWS, 0), op.Sum(ROWS, 0) / 2, "unknown dimensions that differ"),
+    "shape": (op.Shape(ROWS), const([2, 3]), "unknown dimensions that differ"),
     "broadcast": (ROWS + OTHERS, op.AddN([ROWS, OTHERS]), "one input's unknown dimensions of 1"),
 }
 
@@ -44,7 +44,7 @@ def test_other_feeds_show_the_fault_and_are_reported(name):
 def test_small_values():
     x = placeholder("x", value=[0.7, 1.3])
     verdict = verify(item(op.Log(x)), item(op.Log(op.Maximum(x, 0.02))), tolerate="fast-math")
-    assert (verdict.kind, verdict.trial) == ("value", "small positive values")
+    assert (verdict.kind, verdict.trial) == ("value", "values from the graphs")
 
 
 def test_feeds_that_the_original_refuses_do_not_count():

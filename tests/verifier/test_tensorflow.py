@@ -54,7 +54,7 @@ def test_queues_assertions_and_random_ops():
     x, a, b = effects.X, effects.draw("a"), effects.draw("b")
     assert kind(effects.queue_item(), effects.queue_item("renamed")) == "identical"
     assert kind(effects.queue_item(), effects.queue_item(amount=x * 2)) == "effect"
-    assert kind(effects.guarded(x < 1e9), effects.guarded()) == "effect"
+    assert verify(effects.guarded(x < 1e9), effects.guarded(), "tensorflow").kind == "effect"
     assert kind(item(a - b), item(-b + a)) == "identical"
     assert kind(item(a - b), item(a - a)) == "effect"
 

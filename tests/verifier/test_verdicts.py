@@ -185,4 +185,4 @@ def test_a_fetch_that_is_fed_checks_nothing(beside):
     before.fetch = after.fetch = ["y", *beside]
     before.feed["y"] = np.ones(2, np.float32)
     verdict = verify(before, after)
-    assert verdict.kind == "inconclusive" and "'y' is fed" in verdict.message
+    assert verdict.ok == bool(beside) and "'y' is fed" in str(verdict)

@@ -11,12 +11,13 @@ from grapple.model.tensors import Shape
 from grapple.ops.numerics import magnitude, require
 from grapple.ops.record import Trait, op
 from grapple.ops.sampling import Draw, Sample
-from grapple.ops.shapes import Static, shape_from_value
+from grapple.ops.shapes import Static
 
 
 def _resized_shape(images: Static, size: Static) -> Shape:
     batch, _, _, channels = images.dims(4)
-    height, width = Static(None, shape_from_value(size)).dims(2)
+    require(size.dim(0) in (2, None), "size must hold 2 numbers")
+    height, width = [n if n >= 0 else None for n in size.ints() or (-1, -1)]
     return batch, height, width, channels
 
 
@@ -39,7 +40,7 @@ _RESIZE: dict[str, Any] = {
 }
 
 
-def _positions(images: Array, size: Array, align_corners: bool, centred: bool) -> list[Array]:
+def sample_positions(images: Array, size: Array, align_corners: bool, centred: bool) -> list[Array]:
     """Where each new row and each new column lies in the image, rounded as in TensorFlow."""
     require(images.ndim == 4 and size.shape == (2,), "expected images of rank 4 and two sizes")
     require(min(*images.shape[1:], *size) > 0, "neither image can be empty")
@@ -53,7 +54,7 @@ def _positions(images: Array, size: Array, align_corners: bool, centred: bool) -
     return positions
 
 
-def _interpolate(x: Array, positions: list[Array], centred: bool, sign: int) -> Computed:
+def interpolate(x: Array, positions: list[Array], centred: bool, sign: int) -> Computed:
     """Along the width and then the height. With `sign=1` nothing cancels, which gives the noise."""
     for axis in 2, 1:
         position, last = positions[axis - 1] - 0.5 * centred, x.shape[axis] - 1
@@ -67,8 +68,8 @@ def _interpolate(x: Array, positions: list[Array], centred: bool, sign: int) -> 
 def _bilinear_noise(
     images: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool
 ) -> Computed:
-    positions = _positions(images, size, align_corners, half_pixel_centers)
-    return _interpolate(magnitude(images), positions, half_pixel_centers, 1)
+    positions = sample_positions(images, size, align_corners, half_pixel_centers)
+    return interpolate(magnitude(images), positions, half_pixel_centers, 1)
 
 
 @op(
@@ -80,12 +81,12 @@ def _bilinear_noise(
 def resize_bilinear(
     images: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool
 ) -> Computed:
-    positions = _positions(images, size, align_corners, half_pixel_centers)
+    positions = sample_positions(images, size, align_corners, half_pixel_centers)
     x = images.astype(np.float32, copy=False)
     # TensorFlow only casts an image of the right size, so its infinities don't become NaN.
     if list(x.shape[1:3]) == size.tolist():
         return x
-    return _interpolate(x, positions, half_pixel_centers, -1)
+    return interpolate(x, positions, half_pixel_centers, -1)
 
 
 @op(
@@ -97,7 +98,9 @@ def resize_bilinear(
 def resize_nearest(
     images: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool
 ) -> Array:
-    for axis, position in enumerate(_positions(images, size, align_corners, half_pixel_centers), 1):
+    for axis, position in enumerate(
+        sample_positions(images, size, align_corners, half_pixel_centers), 1
+    ):
         nearest = position.astype(np.float64) + 0.5 * align_corners
         images = images.take(nearest.astype(int), axis, mode="clip")
     return images

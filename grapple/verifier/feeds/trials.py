@@ -134,10 +134,12 @@ class Trials:
         names = [
             n for n in self._open if dtypes.is_inexact(self.feed[n].dtype) and parse_ref(n) in read
         ]
-        plans = [(names, (np.nan,), 0.5), (names, (np.inf, -np.inf), 0.5)]
+        # Regrouping turns inf - inf into a number, but only a choice may do that to a NaN.
+        sorts = [(np.nan,), (np.inf, -np.inf)][: 1 + changes.chooses]
+        plans = [(names, kinds, 0.5) for kinds in sorts]
         if changes.touches(Trait.ASSERTS) or changes.is_small:  # One may hide another.
             groups = [names[first::4] for first in range(4)]
-            plans += [(group, (kind,), 0) for kind in (np.nan, np.inf) for group in groups]
+            plans += [(group, kinds[:1], 0) for kinds in sorts for group in groups]
         for group, kinds, share in plans:
             if group:
                 new = {
@@ -182,7 +184,7 @@ def _moved(value: Array, style: Style, rng: values.Random) -> Array:
     if not dtypes.is_inexact(value.dtype) or value.size < 2 or not value.any():
         return drawn
     if (value == value.flat[0]).all():  # It may be a variance.
-        return values.varied(value, values.POSITIVE, 0, rng) * value.flat[0]
+        return np.asarray(values.varied(value, values.POSITIVE, 0, rng) * value.flat[0])
     return np.asarray(value * (0.5 + rng.random(value.shape)), value.dtype)
 
 
