@@ -80,10 +80,12 @@ def rewrites(trials: int) -> bool:
         ]
         print(f"{name:20}{counts['trials']:7}{counts['faults']:7}", *shares)
     total = rows[3, "all"]
+    unsure = total["inconclusive"]
     return met(
         {
             f"no false alarm ({total['alarms']})": not total["alarms"],
-            f"under 2% inconclusive ({total['inconclusive']})": total["inconclusive"] < trials / 50,
+            f"at most 1% nonfinite ({total['nonfinite']})": total["nonfinite"] <= trials / 100,
+            f"under 1% inconclusive ({unsure})": unsure < trials / 100,
         }
     )
 

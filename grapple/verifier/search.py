@@ -21,7 +21,6 @@ from grapple.model.dtypes import Array
 from grapple.model.nodes import Node, parse_ref
 from grapple.model.order import MERGES, VARIABLES, needed_nodes
 from grapple.ops import Trait
-from grapple.verifier.changes import Outline
 from grapple.verifier.feeds.boundaries import near_boundaries
 from grapple.verifier.feeds.trials import Trials
 from grapple.verifier.judging import Judge, Judged

@@ -22,8 +22,8 @@ def _declared_shape(*, shape: ShapeAttr) -> Shape:
     return shape.dims
 
 
-def _value_shape(*, value: Array) -> Shape:
-    return tuple(value.shape)
+def _value_shape(*, value: object) -> Shape:
+    return tuple(value.shape) if isinstance(value, np.ndarray) else None  # It may be unreadable.
 
 
 @op(

@@ -15,7 +15,7 @@ from grapple.model.tensors import Shape
 from grapple.ops.array.padding import mirror_pad
 from grapple.ops.nn import batch_norm, windows
 from grapple.ops.nn.convolution import convolve
-from grapple.ops.nn.images import _interpolate, _positions
+from grapple.ops.nn.images import interpolate, sample_positions
 from grapple.ops.nn.windows import Ints, Sliding
 from grapple.ops.numerics import magnitude, require, sum_noise, widen
 from grapple.ops.record import op
@@ -80,7 +80,9 @@ def _resized_shape(x: Static, size: Static) -> Static:
 
 def _resize(image: Array, size: Array, align_corners: bool, sign: int) -> Computed:
     """Unlike ResizeBilinear, which works in float32, this keeps the image's dtype."""
-    return _interpolate(widen(image), _positions(image, size, align_corners, False), False, sign)
+    return interpolate(
+        widen(image), sample_positions(image, size, align_corners, False), False, sign
+    )
 
 
 def _fused_defined(x: Array, *rest: Array) -> bool:
