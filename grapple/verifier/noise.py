@@ -270,10 +270,8 @@ class Probe:
             lost = np.abs(new - old) * SPREADS > 1 / 4
             outputs = [np.where(lost, self._scrambled(outputs[0]), outputs[0])]
         for new, old in zip(outputs, gave):
-            if (
-                new.shape != old.shape
-                or (_is_jump(new, old) if _is_float(new) else new != old).any()
-            ):
+            is_gradual = _is_float(new) and not step.op.has(Trait.STEP)
+            if new.shape != old.shape or (_is_jump(new, old) if is_gradual else new != old).any():
                 self.causes[place] = "tie"
         return outputs
 
