@@ -59,6 +59,9 @@ class Handle:
     ndim = 0
     size = 1
 
+    def zeros_like(self) -> "Handle":
+        raise ValueError("this kind of handle has no zero")
+
 
 class Resource(Handle):
     """State that outlives a run. The verifier compares it, and checks the order of its uses."""

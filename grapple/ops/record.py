@@ -40,7 +40,7 @@ class Trait(enum.Flag):
     STEP = enum.auto()
     # Each result element depends only on the same element of the broadcast inputs.
     ELEMENTWISE = enum.auto()
-    # It reads, or changes, the variable or queue that it is given.
+    # It reads, or changes, the variable, queue or table that it is given.
     READS = enum.auto()
     WRITES = enum.auto()
     # It draws random numbers, under its attrs `seed` and `seed2`.
@@ -58,6 +58,7 @@ class Trait(enum.Flag):
     PRINTS = enum.auto()
     QUEUE = enum.auto()  # It makes a queue.
     USES_QUEUE = enum.auto()
+    TABLE = enum.auto()  # It makes a lookup table.
     # What it does with the elements of its first input.
     FORWARDS = enum.auto()  # It passes each input on as it is.
     SHAPE_ONLY = enum.auto()  # It doesn't look at them.

@@ -200,3 +200,15 @@ def test_an_array_refuses_what_tensorflow_refuses(tf, name):
 @pytest.mark.parametrize("name", REFUSED_LISTS)
 def test_a_list_refuses_what_tensorflow_refuses(tf, name):
     assert_engines_refuse(item(REFUSED_LISTS[name]()))
+
+
+def test_lists_are_added_and_zeroed_as_in_a_gradient(tf):
+    shape, rows = const(np.int32([2])), const([[1.0, 2.0], [3.0, 4.0]])
+    full = op.TensorListFromTensor(rows, shape)
+    unset = op.TensorListReserve(shape, const(2), element_dtype="float32")
+    partly = op.TensorListSetItem(unset, const(1), const([5.0, 6.0]))
+    lists = op.AddN([full, partly, full]), op.AddN([unset, partly]), op.ZerosLike(partly)
+    stacked = item(*[op.TensorListStack(x, shape, element_dtype="float32") for x in lists])
+    assert_engines_agree(stacked)
+    longer = op.TensorListPushBack(full, const([5.0, 6.0]))
+    assert_engines_refuse(item(op.TensorListLength(op.AddN([full, longer]))))

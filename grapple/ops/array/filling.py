@@ -4,9 +4,10 @@ import numpy as np
 
 from grapple.limits import check_tensor_size
 from grapple.model import dtypes, tensors
-from grapple.model.dtypes import FLOATS, INDICES, NUMBERS, Array
+from grapple.model.dtypes import FLOATS, INDICES, NUMBERS, Array, Computed
 from grapple.model.tensors import Shape
 from grapple.ops.array.index_inputs import read_int, read_sizes, static_size
+from grapple.ops.context import Handle
 from grapple.ops.numerics import magnitude, require
 from grapple.ops.record import Trait, op
 from grapple.ops.sampling import Draw, Sample, unary
@@ -53,8 +54,8 @@ def fill(dims: Array, value: Array) -> Array:
     infer=same_shape,
     make=unary,
 )
-def zeros_like(x: Array) -> Array:
-    return tensors.zeros(x.shape, x.dtype)
+def zeros_like(x: Array | Handle) -> Computed:
+    return x.zeros_like() if isinstance(x, Handle) else tensors.zeros(x.shape, x.dtype)
 
 
 @op(

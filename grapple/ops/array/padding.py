@@ -17,7 +17,7 @@ from grapple.ops.array.index_inputs import (
     read_margins,
     read_sizes,
 )
-from grapple.ops.numerics import normalize_axis, require
+from grapple.ops.numerics import magnitude, normalize_axis, require
 from grapple.ops.record import Trait, op
 from grapple.ops.sampling import Draw, Sample
 from grapple.ops.shapes import (
@@ -174,6 +174,51 @@ def mirror_pad(x: Array, paddings: Array, *, mode: str) -> Array:
             tail = mirrored[(*front, slice(edge, edge + after))]
             x = np.concatenate([head, x, tail], axis)
     return x
+
+
+def _folded(x: Array, paddings: Array, mode: str) -> Array:
+    """Adds each margin to the elements that it mirrors."""
+    require(x.ndim <= 5, "the input can have a rank of at most 5")
+    edge = int(mode == "REFLECT")
+    for axis, (before, after) in enumerate(read_margins(paddings, "paddings", x.ndim)):
+        padded, dim = x.swapaxes(0, axis), x.shape[axis] - before - after
+        require(max(before, after) + edge <= dim, f"the paddings are too wide to {mode}")
+        inner = padded[before : before + dim].copy()
+        inner[edge : edge + before] += padded[:before][::-1]
+        inner[dim - edge - after : dim - edge] += padded[before + dim :][::-1]
+        x = inner.swapaxes(0, axis)
+    return x
+
+
+def _unpadded(x: Static, paddings: Static) -> Shape:
+    unify([paddings.shape, (x.rank, 2)])
+    if paddings.value is None:
+        return any_dims(paddings.dim(0))
+    count = paddings.value.size // 2
+    pairs = zip(x.dims(count), read_margins(paddings.value, "paddings", count))
+    dims = tuple([None if dim is None else dim - sum(margin) for dim, margin in pairs])
+    require(min(filter(None, dims), default=0) >= 0, "the paddings are wider than the input")
+    return dims
+
+
+def _make_mirror_gradient(d: Draw) -> Sample:
+    x, reflect = d.operand(min_rank=1, empty=False), d.flip()
+    margins = [[d.integer(0, (dim - reflect) // 3) for _ in range(2)] for dim in x.shape]
+    return Sample(x, d.index(margins), mode="REFLECT" if reflect else "SYMMETRIC")
+
+
+@op(
+    "MirrorPadGrad",
+    "input: T, paddings: Tpaddings -> output: T",
+    T=dtypes.NUMBERS,
+    Tpaddings=INDEX,
+    mode=choice("REFLECT", "SYMMETRIC"),
+    infer=_unpadded,
+    make=_make_mirror_gradient,
+    noise=lambda x, paddings, *, mode: _folded(magnitude(x), paddings, mode),
+)
+def mirror_pad_gradient(x: Array, paddings: Array, *, mode: str) -> Array:
+    return _folded(x, paddings, mode)
 
 
 def _make_reverse(d: Draw) -> Sample:

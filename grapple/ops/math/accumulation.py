@@ -49,7 +49,7 @@ def sum_is_defined(add: Kernel, *inputs: Array) -> bool:
     An overflow among finite terms alone needs no rule: the noise is past the type's range there.
     """
     for x in inputs:
-        if x.dtype.kind not in "iu" and np.count_nonzero(np.isinf(x)):
+        if dtypes.is_inexact(x.dtype) and np.count_nonzero(np.isinf(x)):
             return _stays_in_range(add, inputs)
     return True
 

@@ -80,6 +80,12 @@ def _sparse(data: Array, indices: Array, ids: Array) -> Segments:
     return _sorted(data[indices], ids)
 
 
+def _sparse_counted(data: Array, indices: Array, ids: Array, count: Array) -> Segments:
+    rows, ids, least = _sparse(data, indices, ids)
+    require(count.ndim == 0 and count >= least, "num_segments must be a scalar above every id")
+    return Segments(rows, ids, int(count))
+
+
 def _sum(segments: Segments) -> Array:
     return segments.fold(np.add, 0)
 
@@ -198,6 +204,11 @@ def _unsorted_shape(data: Static, ids: Static, count: Static) -> Shape:
     return None if row is None else (static_size(count, "num_segments"), *row)
 
 
+def _counted_shape(data: Static, indices: Static, ids: Static, count: Static) -> Shape:
+    common_shape(indices, ids)
+    return None if data.shape is None else (static_size(count, "num_segments"), *data.shape[1:])
+
+
 class _Layout(NamedTuple):
     """One way to state the segments: the inputs after `data`, and what goes with them."""
 
@@ -239,6 +250,16 @@ _SPARSE = _Layout(
         "infer": _sorted_shape,
         "imported": _imported_sorted,
         "make": _make_sparse,
+    },
+)
+_SPARSE_COUNTED = _Layout(
+    f"{_SPARSE.inputs}, num_segments: Tnumsegments",
+    _sparse_counted,
+    {
+        **{key: _SPARSE.record[key] for key in ("Tidx", "Tsegmentids", "sparse_gradient")},
+        "Tnumsegments": INDEX,
+        "ranks": _SPARSE.record["ranks"] | {"num_segments": 0},
+        "infer": _counted_shape,
     },
 )
 
@@ -289,6 +310,7 @@ _segment("UnsortedSegmentProd", _UNSORTED, _prod, NUMBERS, _prod_noise, _prod_de
 _segment("UnsortedSegmentMax", _UNSORTED, _unsorted_extreme(np.maximum, -1), REALS, defined=_no_nan)
 _segment("UnsortedSegmentMin", _UNSORTED, _unsorted_extreme(np.minimum, 1), REALS, defined=_no_nan)
 
-_segment("SparseSegmentSum", _SPARSE, _sum, REALS, _sum_noise, _sum_defined)
-_segment("SparseSegmentMean", _SPARSE, _mean, FLOATS, _mean_noise, _mean_defined)
-_segment("SparseSegmentSqrtN", _SPARSE, _sqrt_n, FLOATS, _sqrt_n_noise, _mean_defined)
+for _suffix, _layout in ("", _SPARSE), ("WithNumSegments", _SPARSE_COUNTED):
+    _segment(f"SparseSegmentSum{_suffix}", _layout, _sum, REALS, _sum_noise, _sum_defined)
+    _segment(f"SparseSegmentMean{_suffix}", _layout, _mean, FLOATS, _mean_noise, _mean_defined)
+    _segment(f"SparseSegmentSqrtN{_suffix}", _layout, _sqrt_n, FLOATS, _sqrt_n_noise, _mean_defined)

@@ -14,6 +14,7 @@ from grapple import limits
 from grapple.model import dtypes
 from grapple.model.dtypes import FLOATS, Array
 from grapple.model.tensors import Shape
+from grapple.ops.array.index_inputs import read_sizes
 from grapple.ops.nn import windows
 from grapple.ops.nn.bias import channel_axis
 from grapple.ops.nn.windows import Ints, Sliding, Window, channels_last, to_format
@@ -21,7 +22,7 @@ from grapple.ops.numerics import require, sum_noise, widen
 from grapple.ops.record import op
 from grapple.ops.sampling import Draw, Sample
 from grapple.ops.shapes import Static, same_dim, shape_from_value, size_of
-from grapple.ops.signature import Attr
+from grapple.ops.signature import INDEX, Attr
 
 # How many elements of patches are copied at a time: few enough to stay in the cache.
 _BLOCK = 1 << 18
@@ -119,17 +120,18 @@ def _gradient_window(
 
 
 def _input_gradient(sizes: Array, filter: Array, gradient: Array, sliding: Sliding) -> Array:
-    require(sizes.shape in ((2,), (4,)), "input_sizes must hold 2 or 4 sizes")
+    rank = len(sliding.data_format)
+    require(sizes.shape in ((2,), (rank,)), f"input_sizes must hold 2 or {rank} sizes")
     gradient = channels_last(gradient, sliding.data_format)
     if len(sizes) == 2:
         shape = (gradient.shape[0], *sizes.tolist(), filter.shape[2])
     else:
         shape = windows.dims_channels_last(sizes.tolist(), sliding.data_format)
     window, groups = _gradient_window(shape, filter.shape, gradient, sliding)
-    rows, spread = _split_filters(widen(gradient), groups), (*gradient.shape[:3], shape[3])
+    rows, spread = _split_filters(widen(gradient), groups), (*gradient.shape[:-1], shape[-1])
     result = window.canvas(shape, rows.dtype)
     for tap, cell in zip(
-        window.taps(), widen(filter).reshape(prod(window.sizes), *filter.shape[2:])
+        window.taps(), widen(filter).reshape(prod(window.sizes), *filter.shape[-2:])
     ):
         products = rows @ _split_filters(cell, groups).transpose(0, 2, 1)
         result[tap] += products.transpose(1, 0, 2).reshape(spread)
@@ -137,7 +139,7 @@ def _input_gradient(sizes: Array, filter: Array, gradient: Array, sliding: Slidi
 
 
 def _filter_gradient(x: Array, sizes: Array, gradient: Array, sliding: Sliding) -> Array:
-    require(sizes.shape == (4,), "filter_sizes must hold 4 sizes")
+    require(sizes.shape == (len(sliding.data_format),), "filter_sizes must hold a size per axis")
     dtype = x.dtype
     x, gradient = (channels_last(widen(t), sliding.data_format) for t in (x, gradient))
     shape = tuple(sizes.tolist())
@@ -149,6 +151,38 @@ def _filter_gradient(x: Array, sizes: Array, gradient: Array, sliding: Sliding) 
         products = columns @ _split_filters(gradient[block], groups)
         result += products.transpose(1, 0, 2).reshape(shape)
     return result.astype(dtype, copy=False)
+
+
+def _as_groups(shape: Ints, channels: int) -> Ints:
+    """A depthwise filter is that of a convolution with a group for each channel."""
+    require(len(shape) == 4 and shape[2] == channels, "the filter's depth must be the input's")
+    return *shape[:2], 1, channels * shape[3]
+
+
+def _depthwise_input_gradient(sizes: Array, filter: Array, dy: Array, sliding: Sliding) -> Array:
+    require(sizes.shape == (4,), "input_sizes must hold 4 sizes")
+    shape = _as_groups(filter.shape, sizes[channel_axis(sliding.data_format)])
+    return _input_gradient(sizes, filter.reshape(shape), dy, sliding)
+
+
+def _depthwise_filter_gradient(x: Array, sizes: Array, dy: Array, sliding: Sliding) -> Array:
+    shape = read_sizes(sizes, "filter_sizes")
+    grouped = _as_groups(shape, channels_last(x, sliding.data_format).shape[-1])
+    return _filter_gradient(x, np.array(grouped), dy, sliding).reshape(shape)
+
+
+def _input_gradient_3d(sizes: Array, filter: Array, dy: Array, sliding: Sliding) -> Array:
+    depth = read_sizes(sizes, "input_sizes", 5)[channel_axis(sliding.data_format)]
+    require(filter.shape[3:4] == (depth,), "the filter's depth must be the input's")
+    return _input_gradient(sizes, filter, dy, sliding)
+
+
+def _filter_gradient_3d(x: Array, sizes: Array, dy: Array, sliding: Sliding) -> Array:
+    depth = channels_last(x, sliding.data_format).shape[-1]
+    require(
+        read_sizes(sizes, "filter_sizes", 5)[3] == depth, "the filter's depth must be the input's"
+    )
+    return _filter_gradient(x, sizes, dy, sliding)
 
 
 def _shape(x: Static, filter: Static, sliding: Sliding, channels: int | None) -> Shape:
@@ -196,8 +230,14 @@ def _input_gradient_shape(sizes: Static, filter: Static, dy: Static, sliding: Sl
     return (dy.dim(0), *(dims[1:] if len(dims) == 4 else (None,) * 3))
 
 
-def _filter_gradient_shape(_: Static, sizes: Static, *__: object) -> Shape:
-    return Static(None, shape_from_value(sizes)).dims(4)
+def _stated_shape(position: int) -> Callable[..., Shape]:
+    """The shape rule of a gradient whose input at `position` spells out the result's shape."""
+
+    def infer(*arguments: Any) -> Shape:
+        stated = Static(None, shape_from_value(arguments[position]))
+        return stated.dims(len(arguments[-1].data_format))
+
+    return infer
 
 
 def _spreads_alike(x: Array, filter: Array) -> bool:
@@ -274,6 +314,16 @@ def _make_filter_gradient(d: Draw) -> Sample:
     sizes, attrs = windows.draw_window(d, x, explicit=True)
     gradient = d.tensor((x.shape[0], *windows.drawn_window(x, sizes, attrs).output, filters))
     return Sample(x, np.array((*sizes, x.shape[3], filters), dtypes.int32), gradient, **attrs)
+
+
+def _make_depthwise_gradient(d: Draw, of_filter: bool) -> Sample:
+    sample = make_depthwise(d)
+    (x, filter), attrs = sample.inputs, sample.attrs
+    output = windows.drawn_window(x, filter.shape[:2], attrs).output
+    gradient = d.tensor((len(x), *output, prod(filter.shape[2:])))
+    if of_filter:
+        return Sample(x, np.array(filter.shape, dtypes.int32), gradient, **attrs)
+    return Sample(np.array(x.shape, dtypes.int32), filter, gradient, **attrs)
 
 
 def _convolution(
@@ -384,7 +434,7 @@ _convolution(
     "Conv2DBackpropFilter",
     "input: T, filter_sizes: int32, out_backprop: T",
     _filter_gradient,
-    _filter_gradient_shape,
+    _stated_shape(1),
     _filter_gradient_defined,
     lambda _, sizes, gradient: gradient.size // max(int(sizes[3]), 1),
     Sliding.is_channels_first_or_dilated,
@@ -392,4 +442,51 @@ _convolution(
     ranks={"filter_sizes": 1},
     use_cudnn_on_gpu=True,
     **ATTRS_2D,
+)
+_convolution(
+    "DepthwiseConv2dNativeBackpropInput",
+    "input_sizes: int32, filter: T, out_backprop: T",
+    _depthwise_input_gradient,
+    _stated_shape(0),
+    _gradient_defined,
+    lambda _, filter, __: prod(filter.shape[:2]) * filter.shape[3],
+    _depthwise_needs_onednn,
+    make=lambda d: _make_depthwise_gradient(d, of_filter=False),
+    ranks={"input_sizes": 1},
+    **ATTRS_2D,
+)
+_convolution(
+    "DepthwiseConv2dNativeBackpropFilter",
+    "input: T, filter_sizes: int32, out_backprop: T",
+    _depthwise_filter_gradient,
+    _stated_shape(1),
+    _filter_gradient_defined,
+    lambda _, sizes, gradient: gradient.size // max(int(sizes[2:].prod()), 1),
+    _depthwise_needs_onednn,
+    make=lambda d: _make_depthwise_gradient(d, of_filter=True),
+    ranks={"filter_sizes": 1},
+    **ATTRS_2D,
+)
+_convolution(
+    "Conv3DBackpropInputV2",
+    "input_sizes: Tshape, filter: T, out_backprop: T",
+    _input_gradient_3d,
+    _stated_shape(0),
+    _gradient_defined,
+    lambda _, filter, __: prod(filter.shape[:3]) * filter.shape[4],
+    Sliding.is_channels_first_or_dilated,
+    ranks={"input_sizes": 1},
+    Tshape=INDEX,
+    **ATTRS_3D,
+)
+_convolution(
+    "Conv3DBackpropFilterV2",
+    "input: T, filter_sizes: int32, out_backprop: T",
+    _filter_gradient_3d,
+    _stated_shape(1),
+    _filter_gradient_defined,
+    lambda _, sizes, gradient: gradient.size // max(int(sizes[4]), 1),
+    Sliding.is_channels_first_or_dilated,
+    ranks={"filter_sizes": 1},
+    **ATTRS_3D,
 )

@@ -5,16 +5,18 @@ from typing import Any
 import numpy as np
 
 from grapple import limits
-from grapple.model import dtypes
+from grapple.model import dtypes, tensors
 from grapple.model.dtypes import FLOATS, SIGNED, Array, Computed
 from grapple.model.tensors import Shape
-from grapple.ops.numerics import magnitude, require
+from grapple.ops.array.index_inputs import read_sizes
+from grapple.ops.math.accumulation import running_sum_noise
+from grapple.ops.numerics import magnitude, require, widen
 from grapple.ops.record import Trait, op
 from grapple.ops.sampling import Draw, Sample
 from grapple.ops.shapes import Static, shape_from_value
 
 
-def _resized_shape(images: Static, size: Static) -> Shape:
+def resized_shape(images: Static, size: Static) -> Shape:
     batch, _, _, channels = images.dims(4)
     height, width = Static(None, shape_from_value(size)).dims(2)
     return batch, height, width, channels
@@ -29,12 +31,12 @@ def _make_resize(d: Draw) -> Sample:
     )
 
 
-_RESIZE: dict[str, Any] = {
+RESIZE: dict[str, Any] = {
     "T": (*FLOATS, *SIGNED, dtypes.uint8, dtypes.uint16),
     "align_corners": False,
     "half_pixel_centers": False,
     "ranks": {"size": 1},
-    "infer": _resized_shape,
+    "infer": resized_shape,
     "make": _make_resize,
 }
 
@@ -43,14 +45,16 @@ def _positions(images: Array, size: Array, align_corners: bool, centred: bool) -
     """Where each new row and each new column lies in the image, rounded as in TensorFlow."""
     require(images.ndim == 4 and size.shape == (2,), "expected images of rank 4 and two sizes")
     require(min(*images.shape[1:], *size) > 0, "neither image can be empty")
-    require(not (align_corners and centred), "align_corners rules out half_pixel_centers")
     limits.check_tensor_size((len(images) or 1, *size, images.shape[3]), max(images.itemsize, 4))
-    positions = []
-    for old, new in zip(images.shape[1:3], size.tolist()):
-        ends = int(align_corners and new > 1)
-        scale = np.float32(old - ends) / np.float32(new - ends)
-        positions.append((np.arange(new, dtype=np.float32) + 0.5 * centred) * scale)
-    return positions
+    extents = zip(images.shape[1:3], size.tolist())
+    return [axis_positions(old, new, align_corners, centred) for old, new in extents]
+
+
+def axis_positions(old: int, new: int, align_corners: bool, centred: bool) -> Array:
+    require(not (align_corners and centred), "align_corners rules out half_pixel_centers")
+    ends = int(align_corners and new > 1)
+    scale = np.float32(old - ends) / np.float32(new - ends)
+    return np.asarray((np.arange(new, dtype=np.float32) + 0.5 * centred) * scale)
 
 
 def _interpolate(x: Array, positions: list[Array], centred: bool, sign: int) -> Computed:
@@ -75,7 +79,7 @@ def _bilinear_noise(
     "ResizeBilinear",
     "images: T, size: int32 -> resized_images: float32",
     noise=_bilinear_noise,
-    **_RESIZE,
+    **RESIZE,
 )
 def resize_bilinear(
     images: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool
@@ -88,16 +92,55 @@ def resize_bilinear(
     return _interpolate(x, positions, half_pixel_centers, -1)
 
 
+def _nearest(position: Array, align_corners: bool) -> Array:
+    return (position.astype(np.float64) + 0.5 * align_corners).astype(int)
+
+
 @op(
     "ResizeNearestNeighbor",
     "images: T, size: int32 -> resized_images: T",
     traits=Trait.EXACT,
-    **_RESIZE,
+    **RESIZE,
 )
 def resize_nearest(
     images: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool
 ) -> Array:
     for axis, position in enumerate(_positions(images, size, align_corners, half_pixel_centers), 1):
-        nearest = position.astype(np.float64) + 0.5 * align_corners
-        images = images.take(nearest.astype(int), axis, mode="clip")
+        images = images.take(_nearest(position, align_corners), axis, mode="clip")
     return images
+
+
+def _gathered(gradient: Array, size: Array, align_corners: bool, centred: bool) -> Array:
+    """Adds each pixel's gradient to the pixel that it was copied from."""
+    extents = read_sizes(size, "size", 2)
+    require(gradient.ndim == 4 and min(extents) > 0, "expected rank 4, and a positive size")
+    result = tensors.zeros((len(gradient), *extents, gradient.shape[3]), gradient.dtype)
+    rows, columns = (
+        _nearest(axis_positions(old, new, align_corners, centred), align_corners).clip(0, old - 1)
+        for old, new in zip(extents, gradient.shape[1:3])
+    )
+    sources: Any = slice(None), rows[:, None], columns
+    np.add.at(result, sources, gradient)
+    return result
+
+
+def _nearest_gradient_noise(
+    gradient: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool
+) -> Array:
+    sizes, total, terms = (
+        _gathered(x, size, align_corners, half_pixel_centers)
+        for x in (magnitude(gradient), widen(gradient), np.ones(gradient.shape))
+    )
+    return running_sum_noise(sizes, total, int(terms.max(initial=0)), gradient.dtype)
+
+
+@op(
+    "ResizeNearestNeighborGrad",
+    "grads: T, size: int32 -> output: T",
+    noise=_nearest_gradient_noise,
+    **RESIZE | {"T": (*FLOATS, dtypes.int32, dtypes.int8, dtypes.uint8)},
+)
+def nearest_gradient(
+    gradient: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool
+) -> Array:
+    return _gathered(gradient, size, align_corners, half_pixel_centers)

@@ -9,6 +9,7 @@ import numpy as np
 from grapple.model import dtypes
 from grapple.model.dtypes import FLOATS, REALS, Array, DType
 from grapple.model.tensors import Shape
+from grapple.ops.array.index_inputs import read_sizes
 from grapple.ops.nn import windows
 from grapple.ops.nn.windows import Ints, Sliding, Window, channels_last, to_format
 from grapple.ops.numerics import magnitude, require, sum_noise, widen
@@ -126,8 +127,7 @@ def _max_gradient_noise(
 
 
 def _average_gradient(sizes: Array, gradient: Array, ksize: Ints, sliding: Sliding) -> Array:
-    require(sizes.shape == (4,) and sizes.min() >= 0, "orig_input_shape must hold 4 sizes")
-    shape = windows.dims_channels_last(sizes.tolist(), sliding.data_format)
+    shape = windows.dims_channels_last(read_sizes(sizes, "orig_input_shape"), sliding.data_format)
     wide = channels_last(widen(gradient), sliding.data_format)
     window = _window(shape, ksize, sliding)
     even = wide / _counts(shape, window, wide.dtype)
@@ -152,6 +152,16 @@ def _pool_shape(x: Static, ksize: Ints, sliding: Sliding) -> Shape:
 def _max_defined(x: Array, *_: object) -> bool:
     """What a NaN or -inf does to a maximum depends on the type, the layout and oneDNN."""
     return bool((x > -np.inf).all())
+
+
+def _max_gradient_3d_defined(x: Array, y: Array, _: Array, ksize: Ints, sliding: Sliding) -> bool:
+    """TensorFlow's own kernel gives the gradient to all cells within 1e-5 of `y`; oneDNN to one."""
+    if not np.isfinite(x).all() or not np.array_equal(y, _max_pool(x, ksize, sliding)):
+        return False
+    wide, best = (channels_last(widen(t), sliding.data_format) for t in (x, y))
+    window = _window(wide.shape, ksize, sliding)
+    padded = window.pad(wide, -np.inf)
+    return bool(np.all(sum(best - padded[tap] < 1e-5 for tap in window.taps()) == 1))
 
 
 def _average_defined(x: Array, ksize: Ints, sliding: Sliding) -> bool:
@@ -272,6 +282,26 @@ _pooling(
     noise=_average_gradient_noise,
     T=FLOATS,
     **_ATTRS_2D,
+)
+_pooling(
+    "MaxPool3DGrad",
+    "orig_input: TInput, orig_output: TInput, grad: T",
+    _max_gradient,
+    traits=Trait.DISCONTINUOUS,
+    ranks={"orig_input": 5},
+    infer=same_shape,
+    noise=_max_gradient_noise,
+    defined=_max_gradient_3d_defined,
+    **_ATTRS_3D | dict.fromkeys(("T", "TInput"), types(_ATTRS_3D["T"], dtypes.float32)),
+)
+_pooling(
+    "AvgPool3DGrad",
+    "orig_input_shape: int32, grad: T",
+    _average_gradient,
+    ranks={"orig_input_shape": 1},
+    infer=lambda sizes, *_: Static(None, shape_from_value(sizes)).dims(5),
+    noise=_average_gradient_noise,
+    **_ATTRS_3D,
 )
 
 

@@ -1,1 +1,1 @@
-"""Variables, queues, containers, random ops and training steps."""
+"""Variables, queues, containers, tables, random ops and training steps."""

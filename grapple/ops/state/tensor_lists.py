@@ -10,6 +10,7 @@ from grapple.limits import check_tensor_size
 from grapple.model import dtypes
 from grapple.model.dtypes import INDICES, Array, DType
 from grapple.model.tensors import Shape
+from grapple.ops.array.filling import zeros_like
 from grapple.ops.array.index_inputs import read_int, read_ints
 from grapple.ops.context import Handle
 from grapple.ops.numerics import require
@@ -33,11 +34,30 @@ class TensorList(Handle):
             raise ValueError(f"index {index} is outside the list of {len(self.elements)} elements")
         return self.elements[index]
 
+    def __add__(self, other: object) -> "TensorList":
+        """For AddN, with which gradients add lists. An element that was never set counts as 0."""
+        added = _list(other, self.element_dtype)
+        require(len(added.elements) == len(self.elements), "the lists must have one length")
+        shape = merge_shapes(self.element_shape, [added.element_shape])
+        sums = tuple(map(_sum, self.elements, added.elements))
+        return TensorList(self.element_dtype, shape, sums)
+
+    def zeros_like(self) -> "TensorList":
+        zeros = [None if x is None else zeros_like(x) for x in self.elements]
+        return TensorList(self.element_dtype, self.element_shape, tuple(zeros))
+
     def shape_with(self, hint: Array) -> Shape:
         return merge_shapes(self.element_shape, [_read_shape(hint)])
 
     def stacked(self, elements: Sequence[Array | None], hint: Array) -> Array:
         return stack(elements, self.shape_with(hint), self.element_dtype)
+
+
+def _sum(a: Any, b: Any) -> Any:
+    if a is None or b is None:
+        return b if a is None else a
+    require(a.shape == b.shape, "the elements that are added must have one shape")
+    return a + b if isinstance(a, Handle) else np.asarray(a + b)
 
 
 def _list(handle: object, dtype: DType | None = None) -> TensorList:

@@ -1,0 +1,1 @@
+"""Ops on strings: hashing, editing, splitting and formatting."""
