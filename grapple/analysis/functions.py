@@ -1,6 +1,6 @@
 """The graph's library of functions, with each body as ordinary nodes."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -44,6 +44,7 @@ class Library:
         self.definitions = {function.signature.name: function for function in proto.function}
         # Supplies a record for an op that isn't registered, so that its outputs can be named.
         self.borrow: Callable[[Node], ops.Op] | None = None
+        self.overridden: Container[str] = ()  # registered ops that are borrowed all the same
         self._bodies: dict[Any, Body] = {}
 
     def definition(self, name: str) -> FunctionDef:
@@ -60,7 +61,7 @@ class Library:
         )
 
     def record(self, node: Node) -> ops.Op:
-        record = ops.find(node.op)
+        record = None if node.op in self.overridden else ops.find(node.op)
         if record is not None and not forms.is_up_to_the_cpu(node.attrs, record):
             return record
         if self.borrow is None:
@@ -165,9 +166,14 @@ class Library:
         return [(a.name, a.length(signature.defaults | node.attrs)) for a in signature.outputs]
 
 
-def unknown_op(node: Node) -> UnsupportedError:
-    return UnsupportedError(
-        f"node {node.name!r} has op {node.op!r}, which the reference engine doesn't have; "
+class MissingOpError(UnsupportedError):
+    """A run needs an op that has no record."""
+
+
+def unknown_op(node: Node, others: Sequence[str] = ()) -> MissingOpError:
+    more = f", nor {', '.join(map(repr, others))}, which the run also needs" if others else ""
+    return MissingOpError(
+        f"node {node.name!r} has op {node.op!r}, which the reference engine doesn't have{more}; "
         "run it with --engine tensorflow"
     )
 

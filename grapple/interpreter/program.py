@@ -5,13 +5,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from grapple.analysis.functions import Body, Library
+from grapple.analysis.functions import Body, Library, MissingOpError
+from grapple.analysis.missing_ops import name_all
 from grapple.analysis.validation import CheckedGraph, OutputTypes, check_nodes
 from grapple.errors import GrappleError, InvalidGraphError
 from grapple.interpreter.plan import Plan, Planner
 from grapple.model.attrs import Function
 from grapple.model.bulk import bulk
 from grapple.model.nodes import Node, Nodes, Ref
+from grapple.model.order import needed_nodes
 from grapple.ops import Op
 from grapple.ops.forms import complete
 from grapple.protos import GraphDef
@@ -50,6 +52,13 @@ class Program(CheckedGraph):
             except GrappleError as error:
                 raise type(error)(f"in function {body.name!r}: {error}") from None
         return self._plans[key]
+
+    def missing_ops(self, names: Sequence[str], feeds: Sequence[Ref]) -> MissingOpError | None:
+        """An error that names every op that these tensors and ops need, and that we lack."""
+        if self.library.borrow is not None:
+            return None
+        needed = needed_nodes(self.nodes, names, map(str, feeds))
+        return name_all([node for name, node in self.nodes.items() if name in needed], self.library)
 
     def _check_body(self, body: Body) -> OutputTypes:
         for name in body.effects:

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from grapple.analysis.functions import MissingOpError
 from grapple.errors import (
     CancelledError,
     FeedError,
@@ -32,7 +33,10 @@ PATIENCE = 5.0
 
 
 class Request:
-    """A choice of feeds, fetches and targets, planned once."""
+    """A choice of feeds, fetches and targets, planned once.
+
+    `later` is what the caller runs besides, so that one error can name every missing op.
+    """
 
     def __init__(
         self,
@@ -41,6 +45,7 @@ class Request:
         fetches: Iterable[str],
         targets: Iterable[str] = (),
         writes_first: bool = False,
+        later: Iterable[str] = (),
     ) -> None:
         self.program = program
         self.feeds = [program.tensor(name, "feed") for name in feeds]
@@ -53,7 +58,11 @@ class Request:
         self._fetches = [program.tensor(n, "fetch") for n, t in zip(names, self._is_tensor) if t]
         to_run = [*targets, *(name for name, t in zip(names, self._is_tensor) if not t)]
         nodes = [program.node(parse_ref(name).node, "op").name for name in to_run]
-        self.plan: Plan = program.plan(self.feeds, self._fetches, nodes, writes_first)
+        self._wanted = [*names, *nodes, *later]
+        try:
+            self.plan: Plan = program.plan(self.feeds, self._fetches, nodes, writes_first)
+        except MissingOpError as error:
+            raise program.missing_ops(self._wanted, self.feeds) or error from None
 
     @np.errstate(all="ignore")
     def run(self, state: State, values: Iterable[Any], pools: Pools) -> list[Any]:
@@ -74,6 +83,8 @@ class Request:
             with state.lock:
                 state.notify()
             raise
+        except MissingOpError as error:  # A function is planned when it is first called.
+            raise self.program.missing_ops(self._wanted, self.feeds) or error from None
         finally:
             state.end_run()
         for ref, value in zip(self._fetches, results):
