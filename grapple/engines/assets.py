@@ -26,6 +26,11 @@ def asset_feed(item: GrapplerItem, nodes: Container[str]) -> dict[str, Array]:
     }
 
 
+def assets_by_path(item: GrapplerItem) -> dict[bytes, bytes]:
+    """All the files that the reference engine has."""
+    return {_path(item, name).encode(): content for name, content in item.assets.items()}
+
+
 def place_assets(item: GrapplerItem) -> None:
     """Puts the files where those paths lead."""
     files = tensorflow().io.gfile

@@ -7,11 +7,13 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from grapple import ops
 from grapple.analysis.functions import unknown_op
 from grapple.engines import bridge
 from grapple.engines.tensorflow_session import TensorFlowGraph, TensorFlowSession
 from grapple.model import dtypes
 from grapple.model.attrs import ShapeAttr, decode_attrs
+from grapple.model.item import GrapplerItem
 from grapple.model.nodes import Node, Ref, encode_nodes
 from grapple.ops import Op, Trait
 from grapple.ops.context import Context, Handle, Resource
@@ -46,6 +48,20 @@ def _signature(name: str) -> Signature:
     defaults = decode_attrs(given)
     arguments = " -> ".join(", ".join(map(spell, a)) for a in (op_def.input_arg, op_def.output_arg))
     return Signature(arguments, {a.name: Attr(a.type, defaults.get(a.name)) for a in op_def.attr})
+
+
+def foreign_table_ops(item: GrapplerItem) -> set[str]:
+    """All of our table ops if the item uses a table in a way that we lack, and otherwise none.
+
+    A table must live on one side, ours or TensorFlow's, with every op that uses it.
+    """
+    used = {node.op for node in bridge.all_node_defs(item.graph)}
+    definitions = filter(None, [bridge.op_def(name) for name in used if not ops.find(name)])
+    arguments = {a.name for found in definitions for a in (*found.input_arg, *found.output_arg)}
+    reads_disk = "InitializeTableFromTextFileV2" in used and not item.assets
+    if "table_handle" not in arguments and not reads_disk:
+        return set()
+    return {name for name, record in ops.all_ops().items() if record.family == "table"}
 
 
 class Borrower:

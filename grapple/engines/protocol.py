@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeAlias
 
 from grapple.model.dtypes import Array
 
-# By variable or queue, and then by a label for each of its parts.
+# By variable, queue or table, and then by a label for each of its parts.
 Contents: TypeAlias = dict[str, dict[str, Array]]
 
 
@@ -20,7 +20,7 @@ class Instance(Protocol):
         """Runs nodes without fetching their outputs."""
 
     def contents(self) -> Contents:
-        """The variables, and the queues that no runner fills. Call it last: it may drain them."""
+        """Variables, tables, and the queues that no runner fills. Call it last: it drains them."""
 
 
 class Engine(Protocol):

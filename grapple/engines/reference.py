@@ -8,7 +8,7 @@ from itertools import cycle
 from typing import Any, Self
 
 from grapple import ops
-from grapple.engines.assets import asset_feed
+from grapple.engines.assets import asset_feed, assets_by_path
 from grapple.engines.protocol import Contents
 from grapple.errors import InvalidGraphError, OutOfRangeError
 from grapple.interpreter.executor import NO_POOLS, Pools, Run
@@ -18,11 +18,12 @@ from grapple.interpreter.state import Observer, State
 from grapple.model import dtypes
 from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import Node, parse_ref
+from grapple.model.nodes import Node, Ref, parse_ref
 from grapple.model.order import VARIABLES
 from grapple.ops import Op, Trait
 from grapple.ops.context import Resource, Variable, resource_key
 from grapple.ops.state.queues import Queue
+from grapple.ops.state.tables import ASSETS
 from grapple.protos import QueueRunnerDef
 
 # A runner may filter its input. It counts as stuck after this many rounds that enqueue nothing.
@@ -30,7 +31,7 @@ _MAX_IDLE_ROUNDS = 1000
 
 
 def key_of(node: Node) -> str:
-    """What a Session knows the variable or the queue of this node by."""
+    """What a Session knows the variable, queue or table of this node by."""
     name = "" if node.op == "VarHandleOp" else node.name
     return resource_key(name, node.attrs["container"], node.attrs["shared_name"])
 
@@ -47,6 +48,7 @@ class ReferenceEngine:
         self.program = Program(item.graph, borrow)
         self.program.check_item(item)
         self._assets = asset_feed(item, self.program.nodes)
+        self._files = assets_by_path(item)
         self._requests: dict[Any, Request] = {}
 
     def interpreter(self, cleanup: object) -> Self:
@@ -57,7 +59,10 @@ class ReferenceEngine:
     ) -> Request:
         key = tuple(fetches), tuple(targets), writes_first
         if key not in self._requests:
-            self._requests[key] = Request(self.program, self.item.feed | self._assets, *key)
+            item = self.item
+            enqueues = [name for runner in item.queue_runners for name in runner.enqueue_op_name]
+            later = [*item.init_ops, *item.fetch, *enqueues]
+            self._requests[key] = Request(self.program, item.feed | self._assets, *key, later)
         return self._requests[key]
 
     def start(
@@ -69,6 +74,7 @@ class ReferenceEngine:
     ) -> "ReferenceInstance":
         state = State(observer=observer)
         state.writes_first = writes_first
+        state.shared[ASSETS] = self._files
         state.loop_limit = min(loop_limit or state.loop_limit, state.loop_limit)
         values = [*map(feed.__getitem__, self.item.feed), *self._assets.values()]
         return ReferenceInstance(self, state, values)
@@ -91,6 +97,8 @@ class ReferenceInstance:
             key = key_of(node)
             self.state.shared[key] = Variable(key)
             self.state.shared[key].assign(value)
+        if item.tables:
+            self._fill_tables()
         # One at a time, since an initializer may read a variable that an earlier one sets.
         for name in item.init_ops:
             self.run_ops([name])
@@ -101,6 +109,18 @@ class ReferenceInstance:
                 (queue,) = Run(program, self.state).execute(program.plan((), [ref]), ())
                 self.state.suppliers[queue] = _Runner(self, definition, queue).supply
         return self
+
+    def _fill_tables(self) -> None:
+        item, program = self._engine.item, self._engine.program
+        keys, values = item.table_parts()
+        for name, node in program.nodes.items():
+            if ops.has(node.op, Trait.TABLE) and (key := key_of(node)) in item.tables:
+                (table,) = Run(program, self.state).execute(program.plan((), [Ref(name)]), ())
+                try:
+                    if not table.is_opaque:  # or it lives in TensorFlow, which has filled it
+                        table.fill(keys[key], values[key])
+                except ValueError as error:
+                    raise InvalidGraphError(f"{node} can't take its entries: {error}") from None
 
     def __exit__(self, *_: object) -> None:
         self.state.suppliers.clear()  # They point back at the instance, and would keep it alive.

@@ -8,7 +8,7 @@ from typing import Any
 
 from grapple import ops
 from grapple.engines.assets import asset_feed, place_assets
-from grapple.engines.borrowing import Borrower
+from grapple.engines.borrowing import Borrower, foreign_table_ops
 from grapple.engines.bridge import tensorflow
 from grapple.engines.protocol import Contents
 from grapple.engines.reference import ReferenceEngine, key_of
@@ -21,6 +21,7 @@ from grapple.model.nodes import Node, parse_ref
 from grapple.model.order import VARIABLES
 from grapple.ops import Trait
 from grapple.ops.state.queues import queue_contents
+from grapple.ops.state.tables import table_contents
 from grapple.protos import QueueRunnerDef
 
 
@@ -31,10 +32,12 @@ class TensorFlowEngine:
         self.item, self._options = item, (threads, optimize)
         self.variables: dict[str, _Variable] = {}
         self.queues: dict[str, _Queue] = {}
+        self.tables: list[_Table] = []
         self._host: Callable[[], TensorFlowInstance]
         borrow = Borrower(item.graph.library, lambda: self._host())
         self._interpreter = ReferenceEngine(item, borrow)
         self.checked = self._interpreter.program
+        self.checked.library.overridden = foreign_table_ops(item)
         self._assets = asset_feed(item, self.checked.nodes)
         place_assets(item)
 
@@ -53,6 +56,8 @@ class TensorFlowEngine:
                     self.variables[name] = _Variable(node, imported.element(name))
                 elif ops.has(node.op, Trait.QUEUE) or name in served:
                     self.queues[name] = _Queue(node, imported.element(name))
+                elif ops.has(node.op, Trait.TABLE) and dtypes.is_data(node.attrs["value_dtype"]):
+                    self.tables.append(_Table(node, imported.element(name)))
         return imported
 
     @contextmanager
@@ -100,6 +105,21 @@ class _Queue:
         self.dequeue = make("Dequeue", component_types=types)
 
 
+class _Table:
+    """The ops that fill and read a table from outside."""
+
+    def __init__(self, node: Node, handle: Any) -> None:
+        tf = tensorflow()
+        kinds = [tf.as_dtype(dtypes.NUMBER_OF[node.attrs[k]]) for k in ("key_dtype", "value_dtype")]
+        self.key = key_of(node)
+        self.entries = keys, values = list(map(tf.compat.v1.placeholder, kinds))
+        self.fill = tf.raw_ops.LookupTableImportV2(table_handle=handle, keys=keys, values=values)
+        self.size = tf.raw_ops.LookupTableSizeV2(table_handle=handle)
+        self.export = tf.raw_ops.LookupTableExportV2(
+            table_handle=handle, Tkeys=kinds[0], Tvalues=kinds[1]
+        )
+
+
 class TensorFlowInstance:
     def __init__(
         self, engine: TensorFlowEngine, session: TensorFlowSession, feed: dict[str, Array]
@@ -113,6 +133,9 @@ class TensorFlowInstance:
         given = [(variables[n], value) for n, value in item.variables.items() if n in variables]
         if given:
             session.run([v.assign for v, _ in given], {v.new_value: value for v, value in given})
+        for table in engine.tables:
+            if table.key in item.tables:
+                session.run([table.fill], dict(zip(table.entries, item.tables[table.key])))
         for name in item.init_ops:
             self.run_ops([name])
         self._runners = item.queue_runners
@@ -178,4 +201,8 @@ class TensorFlowInstance:
                 size, closed = run([queue.size, queue.is_closed])
                 elements = [run(queue.dequeue) for _ in range(size)]
                 contents.setdefault(key_of(queue.node), queue_contents(elements, bool(closed)))
+        # An outcome must have the same parts as that of the interpreter, which can't see into them.
+        for table in () if self._engine.checked.library.overridden else self._engine.tables:
+            if run([table.size])[0]:
+                contents[table.key] = table_contents(*run(table.export))
         return contents

@@ -32,12 +32,13 @@ def is_item(meta: MetaGraphDef) -> bool:
 def to_meta_graph(item: GrapplerItem) -> MetaGraphDef:
     feed = item.tensor_feed()
     variables = {name: tensors.as_tensor(value) for name, value in item.variables.items()}
-    size = sum(value.nbytes for value in (*feed.values(), *variables.values()))
+    keys, values = item.table_parts()
+    size = sum(x.nbytes for group in (feed, variables, keys, values) for x in group.values())
     size += sum(map(len, item.assets.values()))
     if size > MAX_FILE_BYTES:
         raise LimitError(
-            f"item {item.id!r} holds {size:,} bytes of feeds, variables and assets, and doesn't "
-            "fit protobuf's limit of 2 GiB for one file"
+            f"item {item.id!r} holds {size:,} bytes of feeds, variables, tables and assets, and "
+            "doesn't fit protobuf's limit of 2 GiB for one file"
         )
     meta = MetaGraphDef()
     meta.CopyFrom(item.meta)
@@ -57,6 +58,8 @@ def to_meta_graph(item: GrapplerItem) -> MetaGraphDef:
     _store_arrays(meta, "feed", feed)
     _store_arrays(meta, "variable", variables)
     _store(meta, "asset", item.assets)
+    _store_arrays(meta, "table_key", keys)
+    _store_arrays(meta, "table_value", values)
     return meta
 
 
@@ -164,6 +167,10 @@ def _read_collections(item: GrapplerItem) -> None:
     item.keep_ops = _take(meta, "grapple.keep_ops", "node_list")
     item.feed, item.variables = _take_arrays(meta, "feed"), _take_arrays(meta, "variable")
     item.assets = _take_named(meta, "asset")
+    keys, values = _take_arrays(meta, "table_key"), _take_arrays(meta, "table_value")
+    if keys.keys() != values.keys():
+        raise FileError("it holds the keys of other tables than it holds the values of")
+    item.tables = {name: (keys[name], values[name]) for name in keys}
     for raw in _take(meta, _SOURCE_FETCHES):
         collections[FETCHES].ParseFromString(raw)
     if _FEED_SIGNATURE in meta.signature_def:

@@ -11,7 +11,7 @@ from grapple.files import item_format
 from grapple.files.reading import PathLike, Stored, naming, parse, read_bytes, saved_model_file
 from grapple.loading import guessing
 from grapple.loading.assets import read_assets
-from grapple.loading.restoring import find_checkpoint, variable_values
+from grapple.loading.restoring import find_checkpoint, table_entries, variable_values
 from grapple.loading.signatures import for_signature
 from grapple.model import serving
 from grapple.model.item import GrapplerItem
@@ -69,6 +69,7 @@ def load(
             checkpoint = find_checkpoint(Path(file), stored)
         if checkpoint is not None:
             item.variables = variable_values(meta, graph, Path(checkpoint))
+            item.tables = table_entries(meta, graph, Path(checkpoint))
         if init_ops is not None:
             item.init_ops = _names(init_ops)
         elif is_item and checkpoint is not None:
@@ -108,7 +109,9 @@ def load_rewritten(
             item.assets = read_assets(Path(file), meta)
         if file != "-" and (checkpoint := find_checkpoint(Path(file), stored)):
             with suppress(InvalidGraphError):  # That is for the verdict to say.
-                item.variables = variable_values(meta, CheckedGraph(item.graph), checkpoint)
+                graph = CheckedGraph(item.graph)
+                item.variables = variable_values(meta, graph, checkpoint)
+                item.tables = table_entries(meta, graph, checkpoint)
         return item
 
 

@@ -1,4 +1,4 @@
-"""Works out which checkpoint key each variable is restored from, without running anything.
+"""Works out the checkpoint keys of each variable and table, without running anything.
 
 A saver's ops name files, so they are only ever read as a description. The restore function of a
 SavedModel is decoded here, not by `Library`, since its ops need not be registered.
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from grapple import ops
 from grapple.analysis.validation import CheckedGraph
 from grapple.errors import InvalidGraphError, LimitError, UnsupportedError
 from grapple.limits import MAX_NESTING, MAX_NODES
@@ -17,6 +18,7 @@ from grapple.model import dtypes
 from grapple.model.attrs import Function, decode_attrs
 from grapple.model.nodes import Node, Nodes, Ref, parse_ref
 from grapple.model.order import VARIABLES, needed_nodes
+from grapple.ops import Trait
 from grapple.protos import FunctionDef, MetaGraphDef
 
 _USUAL_RESTORE_OP = "save/restore_all"
@@ -36,10 +38,32 @@ class Source:
 
 def find_sources(meta: MetaGraphDef, graph: CheckedGraph) -> dict[str, Source]:
     """By variable node: as the saver has it, or else by the variables' own names."""
-    restore_op = parse_ref(meta.saver_def.restore_op_name or _USUAL_RESTORE_OP).node
-    if restore_op not in graph.nodes:
+    if _restore_op(meta) not in graph.nodes:
         return _by_name(meta, graph)
-    return dict(_Tracer(graph).sources(restore_op))
+    tracer = _Tracer(graph)
+    writes = tracer.writes(_restore_op(meta), ("Assign", "AssignVariableOp"))
+    return {
+        target.name: tracer.source(scope, node, 1, f"variable {target.name!r}")
+        for scope, node, target in writes
+        if target.op in VARIABLES
+    }
+
+
+def find_table_sources(meta: MetaGraphDef, graph: CheckedGraph) -> dict[str, list[Source]]:
+    """By table node: where its keys are, and its values."""
+    tables = {name for name, node in graph.nodes.items() if ops.has(node.op, Trait.TABLE)}
+    if not tables or _restore_op(meta) not in graph.nodes:
+        return {}
+    tracer = _Tracer(graph)
+    return {
+        target.name: [tracer.source(scope, node, i, f"table {target.name!r}") for i in (1, 2)]
+        for scope, node, target in tracer.writes(_restore_op(meta), ("LookupTableImportV2",))
+        if target.name in tables
+    }
+
+
+def _restore_op(meta: MetaGraphDef) -> str:
+    return parse_ref(meta.saver_def.restore_op_name or _USUAL_RESTORE_OP).node
 
 
 def _by_name(meta: MetaGraphDef, graph: CheckedGraph) -> dict[str, Source]:
@@ -70,16 +94,19 @@ class _Tracer:
         self.bodies: dict[str, Nodes] = {}
         self.steps = 0
 
-    def sources(self, restore_op: str) -> Iterator[tuple[str, Source]]:
+    def writes(
+        self, restore_op: str, kinds: tuple[str, ...]
+    ) -> Iterator[tuple[_Scope, Node, Node]]:
+        """Each node of these ops that the saver runs, with the node of the graph that it sets."""
         top = _Scope(self.graph.nodes, {})
         work = [(top, top.nodes[name]) for name in needed_nodes(top.nodes, [restore_op])]
         while work:
             scope, node = work.pop()
             self._step()
-            if node.op in ("Assign", "AssignVariableOp"):
-                home, variable, _ = self._origin(scope, node, 0)
-                if home is top and variable.op in VARIABLES:
-                    yield variable.name, self._source(scope, node, variable)
+            if node.op in kinds:
+                home, target, _ = self._origin(scope, node, 0)
+                if home is top:
+                    yield scope, node, target
             elif (inner := self._enter(scope, node)) is not None:
                 work += [(inner, member) for member in inner.nodes.values()]
 
@@ -116,14 +143,14 @@ class _Tracer:
             node, index = source, ref.port
         raise InvalidGraphError(f"{node} of the saver lacks its input {index}")
 
-    def _source(self, scope: _Scope, assign: Node, variable: Node) -> Source:
-        scope, node, port = self._origin(scope, assign, 1)
+    def source(self, scope: _Scope, assign: Node, index: int, target: str) -> Source:
+        scope, node, port = self._origin(scope, assign, index)
         reshape = node.op == "Reshape"
         if reshape:
             scope, node, port = self._origin(scope, node, 0)
         if node.op not in _RESTORES:
             raise UnsupportedError(
-                f"the saver computes variable {variable.name!r} with {node}, "
+                f"the saver computes {target} with {node}, "
                 "and grapple restores only values that are stored as they are"
             )
         part = "" if node.op == "Restore" else self._text(scope, node, 2, port)

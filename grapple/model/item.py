@@ -18,6 +18,7 @@ class GrapplerItem:
     `variables` holds starting values by variable node, which take effect before `init_ops` run.
     `meta` is the rest of the MetaGraphDef that the item came from: signatures, saver, collections.
     `assets` holds the content of a SavedModel's asset files, by name.
+    `tables` holds the keys and the values that mutable lookup tables start with, by shared name.
     """
 
     id: str = ""
@@ -30,6 +31,7 @@ class GrapplerItem:
     variables: dict[str, Array] = field(default_factory=dict)
     meta: MetaGraphDef = field(default_factory=MetaGraphDef)
     assets: dict[str, bytes] = field(default_factory=dict)
+    tables: dict[str, tuple[Array, Array]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.graph = as_graph_def(self.graph)
@@ -77,6 +79,7 @@ class GrapplerItem:
             queue_runners=list(self.queue_runners),
             variables=dict(self.variables),
             assets=dict(self.assets),
+            tables=dict(self.tables),
         )
 
     def copy(self) -> "GrapplerItem":
@@ -84,6 +87,7 @@ class GrapplerItem:
         item = self.with_graph(_copied(self.graph))
         item.feed = {name: value.copy() for name, value in self.tensor_feed().items()}
         item.variables = {name: value.copy() for name, value in self.variables.items()}
+        item.tables = {name: (k.copy(), v.copy()) for name, (k, v) in self.tables.items()}
         item.queue_runners = [_copied(runner) for runner in self.queue_runners]
         item.meta = _copied(self.meta)
         return item
@@ -98,10 +102,15 @@ class GrapplerItem:
                 raise GrappleError(f"feed {name!r}: {error}") from None
         return feed
 
+    def table_parts(self) -> tuple[dict[str, Array], dict[str, Array]]:
+        """The tables' keys, and their values."""
+        keys = {name: tensors.as_tensor(pair[0]) for name, pair in self.tables.items()}
+        return keys, {name: tensors.as_tensor(pair[1]) for name, pair in self.tables.items()}
+
     def _key(self) -> tuple[Any, ...]:
         arrays = [
             {name: tensors.fingerprint(value) for name, value in group.items()}
-            for group in (self.tensor_feed(), self.variables)
+            for group in (self.tensor_feed(), self.variables, *self.table_parts())
         ]
         messages = [self.graph, self.meta, *self.queue_runners]
         wire = [message.SerializeToString(deterministic=True) for message in messages]

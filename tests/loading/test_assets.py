@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import grapple
-from grapple.errors import FileError, RunError
+from grapple.errors import FileError, RunError, UnsupportedError
 
 WORDS = np.array([b"b", b"c"], object)
 
@@ -58,8 +58,9 @@ def test_the_item_carries_the_assets(feed):
     assert grapple.load("item.pbtxt") == item
     for path in "item.pbtxt", "default.pb", "grappler.pb":
         again = grapple.load(path)
-        assert grapple.evaluate(again, "tensorflow")[0].tolist() == [1, 2]
-        assert grapple.verify(item, again, "tensorflow").ok
+        for engine in "reference", "tensorflow":
+            assert grapple.evaluate(again, engine)[0].tolist() == [1, 2]
+            assert grapple.verify(item, again, engine).ok
 
 
 def test_no_other_file_stands_in_for_an_asset(feed):
@@ -70,6 +71,8 @@ def test_no_other_file_stands_in_for_an_asset(feed):
     asset.unlink()
     with pytest.raises(RunError, match=r"missing/words\.txt"):
         grapple.evaluate(grapple.load("model", feed=feed), "tensorflow")
+    with pytest.raises(UnsupportedError, match=r"missing/words\.txt' is not among"):
+        grapple.evaluate(grapple.load("model", feed=feed))
     asset.symlink_to("../../words.txt")
     with pytest.raises(FileError, match="outside the model's folder"):
         grapple.load("model")

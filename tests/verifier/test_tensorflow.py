@@ -59,13 +59,11 @@ def test_queues_assertions_and_random_ops():
     assert kind(item(a - b), item(a - a)) == "effect"
 
 
-@pytest.mark.parametrize("name", ["Cholesky", "FFT"])
+@pytest.mark.parametrize("name", ["Cholesky", "MatrixInverse"])
 @pytest.mark.parametrize("in_function", [False, True])
 def test_pure_ops_that_we_lack(tf, name, in_function):
     def foreign(y):
-        if name == "FFT":
-            return tf.signal.fft(tf.complex(y, y * y))
-        return tf.linalg.cholesky(tf.matmul(y, y, transpose_b=True) + tf.eye(4))
+        return getattr(tf.raw_ops, name)(input=tf.matmul(y, y, transpose_b=True) + tf.eye(4))
 
     def build(upstream):
         def whole(x):
@@ -96,12 +94,16 @@ def test_a_hash_table(tf):
     assert kind(before, traced(tf, look_up, lambda x: x / 3, (1.0, 2.5))) == "value"
 
 
-def test_a_write_to_a_table_that_no_fetch_reads_is_not_passed_unseen(tf):
+def test_a_write_to_a_foreign_table_that_no_fetch_reads_is_not_passed_unseen(tf):
     def insert(x, value):
-        table = tf.raw_ops.MutableHashTableV2(key_dtype=tf.string, value_dtype=tf.float32)
+        table = tf.raw_ops.MutableDenseHashTableV2(
+            empty_key="", deleted_key="-", value_dtype=tf.float32, initial_num_buckets=8
+        )
         if value is None:
             return tf.no_op()
-        return tf.raw_ops.LookupTableInsertV2(table_handle=table, keys="a", values=value(x[0, 0]))
+        return tf.raw_ops.LookupTableInsertV2(
+            table_handle=table, keys=["a"], values=value(x[0, :1])
+        )
 
     before = traced(tf, insert, lambda y: y + y)
     assert kind(before, traced(tf, insert, lambda y: y * 2)) == "identical"
