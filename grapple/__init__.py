@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from grapple.interpreter.session import Session
     from grapple.loading.models import load
     from grapple.model.item import GrapplerItem
+    from grapple.targets.graph_defs import graph_def_pass
     from grapple.targets.running import check, optimize
     from grapple.verifier.verdict import Verdict
     from grapple.verifier.verification import verify
@@ -26,6 +27,7 @@ _HOMES = {
     "Session": "interpreter.session",
     "Verdict": "verifier.verdict",
     "check": "targets.running",
+    "graph_def_pass": "targets.graph_defs",
     "evaluate": "engines.running",
     "load": "loading.models",
     "optimize": "targets.running",
@@ -42,6 +44,7 @@ __all__ = [
     "Verdict",
     "check",
     "evaluate",
+    "graph_def_pass",
     "load",
     "optimize",
     "save",

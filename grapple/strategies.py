@@ -2,7 +2,7 @@
 
 from functools import cache, lru_cache
 from itertools import compress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hypothesis import assume
 from hypothesis import strategies as st
@@ -17,17 +17,21 @@ from grapple.model.item import GrapplerItem
 from grapple.model.nodes import as_graph_def, parse_ref
 from grapple.model.order import PLACEHOLDERS
 from grapple.protos import GraphDef
-from grapple.reducer.extraction import Recorded
 from grapple.yielders import RandomGraphYielder, TrivialTestGraphInputYielder
+from grapple.yielders.extraction import Recorded
+
+if TYPE_CHECKING:
+    from grapple.aiming.pool import Pool
+    from grapple.targets.names import Named
 
 __all__ = ["feeds", "graphs", "items", "trivial_items"]
 
 
-def items(**options: Any) -> st.SearchStrategy[GrapplerItem]:
+def items(*, target: "Named" = None, **options: Any) -> st.SearchStrategy[GrapplerItem]:
     """Valid items of up to about `num_ops` ops, with the options of `RandomGraphYielder`.
 
-    An item shrinks by losing nodes. The values that they gave take their place, so the rest of the
-    graph computes what it did.
+    With a `target`, most are aimed at that pass, and one on which it fails shrinks as a finding
+    does. Any other item shrinks by losing nodes. The values that they gave take their place.
     """
 
     @cache
@@ -37,13 +41,27 @@ def items(**options: Any) -> st.SearchStrategy[GrapplerItem]:
         except (GrappleError, TypeError) as error:
             raise InvalidArgument(str(error)) from None
 
+    @cache
+    def pool() -> "Pool":
+        from grapple.aiming.pool import Pool
+        from grapple.targets.running import check_of
+
+        return Pool(check_of(target), yielder())
+
     @lru_cache(maxsize=8)  # Shrinking comes back to one item again and again.
     def recorded(index: int) -> Recorded:
-        return Recorded(yielder()[index])
+        return Recorded(yielder()[index] if target is None else pool().item(index))
+
+    @lru_cache(maxsize=64)
+    def reduced(index: int) -> GrapplerItem:
+        return pool().reduced(recorded(index).item)
 
     @st.composite
     def generated_items(draw: st.DrawFn) -> GrapplerItem:
-        whole = recorded(draw(st.integers(0, 2**24 - 1)))
+        index = draw(st.integers(0, 2**24 - 1))
+        if target is not None and draw(st.binary(min_size=1, max_size=1)) == b"\0":
+            return reduced(index).copy()
+        whole = recorded(index)
         # A byte for each node, which stays unless that is 0. Were these separate draws, Hypothesis
         # would spend most of its examples on shuffling them within the same few items.
         size = len(whole.working)
@@ -57,7 +75,7 @@ def items(**options: Any) -> st.SearchStrategy[GrapplerItem]:
         return part.copy()
 
     def checked() -> st.SearchStrategy[GrapplerItem]:
-        yielder()
+        yielder() if target is None else pool()
         return generated_items()
 
     # Deferred, so that bad arguments fail on first use, and the set-up isn't timed as a draw.

@@ -11,6 +11,7 @@ from grapple.ops.sampling import Source
 from grapple.yielders.generator.composition import Composer
 from grapple.yielders.generator.menu import Menu
 from grapple.yielders.generator.mutation import Mutator
+from grapple.yielders.patterns import checked, examples_in
 
 MAX_OPS = 100_000
 
@@ -21,7 +22,9 @@ class RandomGraphYielder:
 
     - `num_ops`: about how many ops an item computes with, apart from inputs and scaffolding.
     - `ops`, `dtypes`, `features`: what it may use. None is everything that is deterministic.
-    - `patterns`: rules, expressions or items, one of which goes into each item, mutated or not.
+    - `without`: features to switch off.
+    - `patterns`: rules, expressions, items, files or `block:NAME`. One goes into each item, whole,
+      and mutated or not.
     - `model`: an item of yours. The items are then that model with small changes.
     """
 
@@ -31,6 +34,7 @@ class RandomGraphYielder:
     ops: Iterable[str] | None = None
     dtypes: Iterable[Any] | None = None
     features: Iterable[str] | None = None
+    without: Iterable[str] = ()
     patterns: Iterable[Any] = ()
     model: GrapplerItem | None = None
 
@@ -39,8 +43,10 @@ class RandomGraphYielder:
             raise GrappleError(f"an item needs at least 1 op, not {self.num_ops}")
         if self.num_ops > MAX_OPS:
             raise LimitError(f"{self.num_ops:,} ops are over the generator's limit of {MAX_OPS:,}")
-        menu = Menu(self.ops, self.dtypes, self.features)
-        self._composer = Composer(menu, self.patterns)
+        menu = self.menu = Menu(self.ops, self.dtypes, self.features, self.without)
+        given = [self.patterns] if isinstance(self.patterns, str) else list(self.patterns)
+        self.examples = [checked(example) for example in examples_in(given)]
+        self._composer = Composer(menu, self.examples)
         self._mutator = None if self.model is None else Mutator(self.model, menu)
         # Item `i` starts with the motif `kinds[i % len(kinds)]`.
         self.kinds = ["mutation"] if self._mutator else self._composer.kinds

@@ -13,6 +13,7 @@ from grapple.errors import GrappleError
 # The module of each command, in the order of `--help`.
 _COMMANDS = {
     "yield": "yielding",
+    "blocks": "yielding",
     "run": "running",
     "optimize": "judging",
     "verify": "judging",

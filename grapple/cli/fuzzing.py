@@ -61,6 +61,9 @@ def fuzz_command(
             metavar="PATH", help="Findings that don't fail the run: a folder, or a file of causes."
         ),
     ] = None,
+    aim: Annotated[
+        bool, Option(help="Look for graphs on which the pass fires, and mutate them.")
+    ] = True,
     engine: shared.Engine = "reference",
     timeout: shared.Timeout = 10,
     memory_limit: shared.MemoryLimit = 2048,
@@ -72,7 +75,7 @@ def fuzz_command(
     ] = None,
     as_json: shared.Json = False,
 ) -> None:
-    """Tests a pass on random items, and reduces each distinct fault. The same command resumes."""
+    """Tests a pass on items aimed at it, and reduces each fault. The same command resumes."""
     from grapple.files.overwriting import check_output
     from grapple.files.writing import serialize, write_atomically
     from grapple.fuzzing.campaign import fuzz
@@ -86,12 +89,15 @@ def fuzz_command(
     given = generating.given()
     if "model" in given:
         given["model"] = serialize(given["model"])
+    if "patterns" in given:
+        given["patterns"] = tuple(p if type(p) is str else serialize(p) for p in given["patterns"])
     settings = Settings(
         check_of(target, engine, **allowing.given()),
         seed,
         tuple(given.items()),
         timeout,
         memory_limit,
+        aim,
     )
     try:
         with _progress() as (show, tell):
@@ -116,6 +122,7 @@ def fuzz_command(
         emit_json(summary.to_json())
     else:
         emit(str(summary))
+        emit("\n".join(f"{what}: {text}" for what, text in summary.reach.rows()))
         for category, heading in _HEADINGS.items():
             if lines := [
                 f"  {_line(e)}, {e.count}x" for e in summary.findings if e.category == category

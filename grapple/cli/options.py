@@ -1,10 +1,12 @@
 """The options that several commands share."""
 
 import inspect
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, is_dataclass
 from functools import wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
@@ -98,18 +100,26 @@ class Generating:
     ops: Annotated[list[str] | None, _some("A,B", "Random items: only these ops.")] = None
     dtypes: Annotated[list[str] | None, _some("A,B", "Random items: only these dtypes.")] = None
     features: Annotated[list[str] | None, _some("A,B", "Random items: only these features.")] = None
+    without: Annotated[list[str] | None, _some("A,B", "Random items: not these features.")] = None
     pattern: Annotated[
         list[str] | None,
-        _some("FILE.py:NAME", "Random items: plant this rule, expression or item."),
+        _some("WHAT", "Random items: plant FILE.py:NAME, block:NAME, an item or a folder of them."),
     ] = None
     model: Annotated[str | None, _some("ITEM", "Random items: mutate this model.")] = None
 
     def given(self) -> dict[str, Any]:
-        """By the yielder's names, with the model loaded and the patterns still as names."""
+        """By the yielder's names, with files loaded and Python objects still as names."""
         values = {k: listed(v) if type(v) is list else v for k, v in vars(self).items()}
-        values["patterns"] = values.pop("pattern") and tuple(self.pattern or ())
+        values["patterns"] = values.pop("pattern") and tuple(self._patterns())
         values["model"] = self.model and Reading().load(self.model)
         return {key: value for key, value in values.items() if value is not None}
+
+    def _patterns(self) -> Iterator[Any]:
+        from grapple.yielders.patterns import examples_in
+
+        for name in self.pattern or ():
+            is_stored = ":" not in name or os.path.exists(name)
+            yield from examples_in(Path(name)) if is_stored else [name]
 
 
 @dataclass

@@ -77,10 +77,13 @@ def yield_command(
     yielder = yielder or ("files" if paths else "trivial")
     random = generating.given()
     if "patterns" in random:
-        from grapple.targets.importing import load_object
+        from grapple.targets.importing import load_pattern
 
         with chdir("."):  # A module may change the folder as it is imported.
-            random["patterns"] = [load_object(name, Path.cwd()) for name in random["patterns"]]
+            random["patterns"] = [
+                load_pattern(each, Path.cwd()) if type(each) is str else each
+                for each in random["patterns"]
+            ]
     given: dict[str, tuple[str, Any]] = {
         "PATHS": ("paths", paths or None),
         "--stages": ("num_stages", stages),
@@ -169,3 +172,13 @@ def _check(item: GrapplerItem, row: dict[str, Any], check: "Check", quietly: boo
     if not quietly:
         emit(f"{item.id}: {row['nodes']} -> {'?' if left is None else left} nodes, {verdict}")
     return verdict
+
+
+def blocks_command(as_json: shared.Json = False) -> None:
+    """Lists the blocks that `--pattern block:NAME` plants, each with its spellings."""
+    from grapple.yielders.blocks import BLOCKS
+
+    if as_json:
+        emit_json({name: list(spellings) for name, spellings in BLOCKS.items()})
+    else:
+        emit("\n".join(f"{name}: {', '.join(spellings)}" for name, spellings in BLOCKS.items()))

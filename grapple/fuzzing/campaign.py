@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from grapple.aiming.corpus import Corpus
 from grapple.errors import FileError, GrappleError
 from grapple.files.reading import PathLike
 from grapple.fuzzing import jobs, screening
@@ -70,10 +71,11 @@ def fuzz(
         else:
             runner.worker.close()
         try:
-            schedule = Schedule(loaded.kinds, count, folder.summary.done)
+            schedule = Schedule(count, folder.summary.done)
         except (ValueError, TypeError, IndexError) as error:
             raise FileError(f"can't go on with the campaign in {out}: {error}") from None
         campaign = _Campaign(folder, schedule, known_causes, setup, sources, on_finding)
+        folder.lines = loaded.lines
         try:
             campaign.run(run, seconds, pool, on_progress)
         finally:
@@ -86,12 +88,17 @@ def _identity(settings: Settings) -> dict[str, Any]:
     check = settings.check
     options: dict[str, Any] = {"num_ops": RandomGraphYielder.num_ops}
     for key, value in settings.generator:
-        options[key] = hashlib.sha256(value).hexdigest() if type(value) is bytes else value
+        options[key] = tuple(map(_short, value)) if key == "patterns" else _short(value)
+    options |= {} if settings.aims else {"aim": False}
     how = {"target": check.target.name, "engine": check.engine, "tolerate": check.tolerate}
     declared = {
         key: getattr(check.options, key) or None for key in ("precision", "strips_debugging")
     }
     return {**how, **declared, "seed": settings.seed, **options}
+
+
+def _short(value: Any) -> Any:
+    return hashlib.sha256(value).hexdigest() if type(value) is bytes else value
 
 
 class _Campaign:
@@ -123,23 +130,28 @@ class _Campaign:
         running: dict[Future[JobResult], range] = {}
         while True:
             left = seconds - summary.seconds
-            for _ in range((pool.slots() - len(running)) * (left > 0)):
+            busy = [future for future in running if not future.done()]
+            for _ in range((pool.slots() - len(busy)) * (left > 0)):
                 if (indices := self._schedule.take()) is None:
                     break
-                job = Job(indices, left, tuple(Cause.parse(e.cause) for e in self._open_entries()))
+                causes = tuple(Cause.parse(entry.cause) for entry in self._open_entries())
+                job = Job(indices, left, causes, self._folder.corpus.copy())
                 running[pool.executor.submit(jobs.run_job, run, job)] = indices
             if not running:
                 return
-            finished, _ = wait(running, 0.5, FIRST_COMPLETED)
+            wait([f for f in running if not f.done()] or running, 0.5, FIRST_COMPLETED)
             summary.seconds = time.monotonic() - start
-            for future in finished:
-                with _uninterrupted():
-                    self._record(running.pop(future), future.result())
+            for future in sorted(running, key=lambda future: running[future].start):
+                if future.done():
+                    with _uninterrupted():
+                        self._record(running.pop(future), future.result(), run)
+                elif run.settings.is_repeatable:
+                    break  # Results count in the order of their items.
             if left < -_GRACE and not any(future.running() for future in running):
                 return  # These jobs wait for a Dask worker that may never come.
             on_progress(summary)
 
-    def _record(self, indices: range, result: JobResult) -> None:
+    def _record(self, indices: range, result: JobResult, run: Run) -> None:
         self._check_code(result.sources)
         summary, new = self._summary, []
         repeats = result.repeats.copy()
@@ -152,7 +164,12 @@ class _Campaign:
             if (entry := self._entry_for(cause)) is not None:
                 entry.count += count
         summary.tally.add(result.tally)
-        self._schedule.settle(indices, result, len(new))
+        self._schedule.settle(indices, result.tally.items)
+        folder = self._folder
+        folder.news.add(result.news)
+        if self._schedule.is_between_waves or not run.settings.is_repeatable:
+            folder.corpus.add(folder.news)
+            folder.news = Corpus()
         if new or time.monotonic() - self._saved > _SAVE_EVERY:
             self.save(everything=bool(new))
         for entry in new:
@@ -178,7 +195,7 @@ class _Campaign:
         if entry.category not in ("interpreter", "mended"):
             found = Cause.parse(entry.cause)
             entry.category = "flaky" if "flaky" in found.marks else "fault"
-            if any(cause.covers(found) for cause in self._known):
+            if any(cause.excuses(found) for cause in self._known):
                 entry.category = "known"
         return entry
 

@@ -50,6 +50,8 @@ def _files(finding: Finding, folder: Path) -> dict[str, bytes]:
     files = {"before.pbtxt": _as_text(finding.before)}
     if finding.after is not None:
         files["after.pbtxt"] = _as_text(finding.after)
+    if finding.named is not None:
+        files["without_trigger.pbtxt"] = _as_text(finding.named.right)
     if finding.category == "fault":
         files[f"test_{slug(folder.name)}.py"] = reproducers.regression_test(
             check.target.name,
@@ -68,6 +70,7 @@ def _files(finding: Finding, folder: Path) -> dict[str, bytes]:
         "format": FORMAT_VERSION,
         "category": finding.category,
         "cause": str(finding.cause),
+        "trigger": finding.cause.trigger or None,
         "impact": finding.impact or None,
         "target": check.target.name,
         "engine": check.engine,

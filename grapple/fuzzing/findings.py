@@ -1,19 +1,19 @@
 """From a failing item to a finding: confirmed in a new process, reduced and blamed."""
 
+from collections.abc import Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from grapple.aiming.triggers import Named, named
 from grapple.engines.bridge import settings
 from grapple.model.item import GrapplerItem
 from grapple.reducer.causes import SCAFFOLDING, Cause, cause_of, crash_marks
-from grapple.reducer.search import Reducer
+from grapple.reducer.search import REDUCTION_SECONDS, Reducer, reduced
 from grapple.targets.checking import JUDGE_PATIENCE, Check, Result, Runner, with_failing_feed
 from grapple.targets.worker import Died
 from grapple.verifier.agreement import check_engines
 from grapple.verifier.verdict import Verdict
-
-REDUCTION_SECONDS = 45.0
 
 
 @dataclass
@@ -30,6 +30,7 @@ class Finding:
     category: str = "fault"
     impact: str = ""  # what the target's own users see of it
     origin: dict[str, Any] = field(default_factory=dict)  # the seed and index that it came from
+    named: Named | None = None
 
 
 def reduce_item(
@@ -52,9 +53,16 @@ def passing_fault(verdict: Verdict) -> Verdict:
 
 
 def investigate(
-    runner: Runner, item: GrapplerItem, seen: Result, seconds: float = REDUCTION_SECONDS
+    runner: Runner,
+    item: GrapplerItem,
+    seen: Result,
+    seconds: float = REDUCTION_SECONDS,
+    cleared: Set[str] = frozenset(),
 ) -> Finding | None:
-    """Reduces a fault, and finds whom to blame. None if it wasn't the target's after all."""
+    """Reduces a fault, and finds its trigger and whom to blame. None if it wasn't the target's.
+
+    `cleared` are the facts of graphs that the target got right.
+    """
     check, verdict = runner.check, seen.verdict
     item = with_failing_feed(item, verdict)
 
@@ -66,33 +74,26 @@ def investigate(
     for engine in dict.fromkeys(["reference", check.engine]):
         leader = runner.but(engine=engine)
         if shows(leader, item):
-            reduced = _reduced(leader, item, verdict, seconds)
-            if shows(runner, reduced):
-                return _finding(runner, reduced, verdict, len(item.graph.node))
+            small = reduced(leader, item, verdict, seconds)
+            plainer, name = named(leader, small, verdict, cleared) if seconds else (small, None)
+            if plainer is not small:
+                plainer = reduced(leader, plainer, replace(verdict, feed={}, call=None), seconds)
+            for result in (plainer, small)[: 1 + (plainer is not small)]:
+                if shows(runner, result):
+                    return _finding(runner, result, verdict, len(item.graph.node), name)
     if shows(runner, item):  # What the target keeps from one graph to the next misled the reducer.
-        reduced = _reduced(runner, item, verdict, seconds, renew=True)
-        if shows(runner, reduced):
-            return _finding(runner, reduced, verdict, len(item.graph.node))
+        small = reduced(runner, item, verdict, seconds, renew=True)
+        if shows(runner, small):
+            return _finding(runner, small, verdict, len(item.graph.node))
     return _flaky(runner, item, seen)
 
 
-def _reduced(
-    runner: Runner, item: GrapplerItem, verdict: Verdict, seconds: float, renew: bool = False
-) -> GrapplerItem:
-    check, quick = runner.check, runner.replaying(verdict)
-
-    def verdict_on(candidate: GrapplerItem) -> Verdict:
-        if renew:
-            runner.renew()
-        return quick.run(candidate).verdict
-
-    return Reducer(
-        item, verdict, verdict_on, seconds, check.engine, check.target.needs_shapes
-    ).run()
-
-
 def _finding(
-    runner: Runner, item: GrapplerItem, seen: Verdict, nodes_at_first: int
+    runner: Runner,
+    item: GrapplerItem,
+    seen: Verdict,
+    nodes_at_first: int,
+    name: Named | None = None,
 ) -> Finding | None:
     runner = runner.but(replay=seen)
     runner.renew()
@@ -102,8 +103,10 @@ def _finding(
         return None
     item = with_failing_feed(item, verdict)
     cause = cause_of(target.culprit(verdict), item, result.after, verdict)
+    cause = cause._replace(trigger=name.trigger if name else "")
     environment = runner.call(settings, patience=JUDGE_PATIENCE)
     finding = Finding(item, result.after, verdict, runner.check, cause, nodes_at_first, environment)
+    finding.named = name
     finding.impact = target.impact(item, verdict, partial(runner.call, patience=JUDGE_PATIENCE))
     return finding
 
@@ -144,10 +147,10 @@ def investigate_engines(runner: Runner, item: GrapplerItem) -> Finding | None:
     verdict_on = partial(engines_on, runner)
     if not (verdict := verdict_on(item)).is_fault:
         return None
-    reduced = Reducer(item, verdict, verdict_on, REDUCTION_SECONDS / 3).run()
-    if not (verdict := verdict_on(reduced)).is_fault:
+    small = Reducer(item, verdict, verdict_on, REDUCTION_SECONDS / 3).run()
+    if not (verdict := verdict_on(small)).is_fault:
         return None
-    marks = frozenset(node.op for node in reduced.graph.node) - SCAFFOLDING
+    marks = frozenset(node.op for node in small.graph.node) - SCAFFOLDING
     cause, size = Cause(verdict.kind, "interpreter", marks), len(item.graph.node)
     environment = runner.call(settings, patience=JUDGE_PATIENCE)
-    return Finding(reduced, None, verdict, runner.check, cause, size, environment, "interpreter")
+    return Finding(small, None, verdict, runner.check, cause, size, environment, "interpreter")

@@ -7,28 +7,37 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from grapple.errors import FileError
+from google.protobuf.message import DecodeError
+
+from grapple.aiming.corpus import Corpus, unpacked
+from grapple.errors import FileError, GrappleError
 from grapple.files.writing import SCRATCH_PREFIX, write_atomically
 from grapple.fuzzing.finding_folder import slug, write_finding
 from grapple.fuzzing.findings import Finding
+from grapple.fuzzing.reach import Reach
 from grapple.fuzzing.summary import STATE, Entry, Summary, junit, read_summary
 from grapple.targets.passes import without_folders
 from grapple.targets.sources import Source, Sources
 
-_CODE = "code.json"
+_CODE, _CORPUS = "code.json", "corpus_{}.json"
 
 
 class Folder:
     def __init__(self, path: Path, summary: Summary) -> None:
         self.path, self.summary = path, summary
+        # What jobs start from, and what they have learnt since, which a later wave will get.
+        self.corpus, self.news = Corpus(), Corpus()
+        self.lines: dict[str, set[int]] | None = None  # those of the pass that can run
 
     def add(self, finding: Finding) -> Entry:
         apart = "" if finding.category == "fault" else f"{finding.category}_"
         culprit = finding.cause.culprit.rpartition("/")[2].removeprefix("grappler:")
-        words = slug(" ".join([finding.verdict.kind, culprit, *sorted(finding.cause.marks)]))
+        marks = [finding.cause.trigger] if finding.cause.trigger else sorted(finding.cause.marks)
+        words = slug(" ".join([finding.verdict.kind, culprit.rpartition(":")[2], *marks]))
         number = len(self.summary.findings) + 1
         while any(self.path.glob(f"{apart}{number:03}_*")):
             number += 1
@@ -61,8 +70,25 @@ class Folder:
         data = {"setup": setup, "sources": dict(sorted(sources.items()))}
         write_atomically(self.path / _CODE, json.dumps(data).encode())
 
+    def read_corpus(self) -> None:
+        """A kill between two writes leaves two, and the state says which one goes with it."""
+        path = self.path / _CORPUS.format(self.summary.items)
+        try:
+            if path.exists():
+                self.corpus, self.news = map(Corpus.from_json, json.loads(path.read_bytes()))
+                for stored in chain(*self.corpus.items.values(), *self.news.items.values()):
+                    unpacked(stored)
+        except (OSError, ValueError, KeyError, TypeError, DecodeError, GrappleError) as error:
+            raise FileError(f"can't read {path}: {error}; delete it to go on without") from None
+
     def save_state(self) -> None:
+        path, parts = self.path / _CORPUS.format(self.summary.items), (self.corpus, self.news)
+        if self.lines is not None:
+            self.summary.reach = Reach.of(parts, self.lines)
+        write_atomically(path, json.dumps([part.to_json() for part in parts]).encode())
         write_atomically(self.path / STATE, json.dumps(self.summary.to_json(), indent=1).encode())
+        for other in set(self.path.glob(_CORPUS.format("*"))) - {path}:
+            other.unlink()
 
     def save_all(self) -> None:
         from grapple.reports.pages import campaign_index
@@ -73,7 +99,7 @@ class Folder:
             key: str(summary.settings[key]) for key in ("target", "seed", "engine", "tolerate")
         }
         page = campaign_index(
-            facts | {"result": str(summary)},
+            facts | {"result": str(summary)} | dict(summary.reach.rows()),
             [asdict(entry) for entry in summary.findings],
             summary.doubt,
             summary.tally.reasons.most_common(),
@@ -106,10 +132,12 @@ def opened(path: Path, settings: dict[str, Any]) -> Iterator[Folder]:
                     )
             folder.summary.settings = settings
             folder.recover()
+            folder.read_corpus()
         elif any(not child.name.startswith(SCRATCH_PREFIX) for child in path.iterdir()):
             raise FileError(f"{path} is not empty, and holds no campaign; choose another --out")
         else:
             folder = Folder(path, Summary(settings))
+            write_atomically(path / STATE, json.dumps(folder.summary.to_json()).encode())
         folder.save_state()
         yield folder
     finally:

@@ -8,18 +8,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import grapple
+from grapple.aiming.corpus import Corpus, Trigger, packed
 from grapple.errors import GrappleError
 from grapple.fuzzing import screening
 from grapple.fuzzing.findings import Finding, investigate, investigate_engines, passing_fault
-from grapple.fuzzing.screening import Screened, Settings
+from grapple.fuzzing.screening import Progress, Screened, Settings
 from grapple.fuzzing.summary import Tally, reason
+from grapple.model.item import GrapplerItem
 from grapple.reducer.causes import Cause
 from grapple.targets.checking import Runner
 from grapple.targets.sources import Sources, new_sources
 from grapple.targets.worker import Died, Worker
-
-# A symptom that led to a known cause this often is no longer reduced, only counted.
-_SETTLED_AFTER = 2
 
 
 class Run(NamedTuple):
@@ -35,12 +34,13 @@ class Job(NamedTuple):
     indices: range
     seconds: float  # It stops early when these are up.
     causes: tuple[Cause, ...]  # found so far
+    corpus: Corpus  # It is the job's own to change.
 
 
 @dataclass
 class JobResult:
     tally: Tally = field(default_factory=Tally)  # of the job's indices, from the first
-    rewrites: set[str] = field(default_factory=set)
+    news: Corpus = field(default_factory=Corpus)
     findings: list[Finding] = field(default_factory=list)
     repeats: Counter[Cause] = field(default_factory=Counter)
     sources: Sources = field(default_factory=dict)  # the code that ran, if not given before
@@ -59,56 +59,45 @@ class Supervisor:
         self._runner = runner or start_runner(run.settings, run.environment)
         assert self._runner.worker is not None
         self.worker = self._runner.worker
-        self._history: dict[str, tuple[Cause, int]] = {}  # by symptom
 
     def do(self, job: Job) -> JobResult:
         deadline, result = time.monotonic() + job.seconds, JobResult()
         tally, pending = result.tally, list[Screened]()
         for done, index in enumerate(job.indices):
-            if done and time.monotonic() > deadline:
+            if done and not pending and time.monotonic() > deadline:
                 break
-            pending = pending or self._screen(job.indices[done:], deadline - time.monotonic())
+            pending = pending or self._screen(job, done, deadline - time.monotonic(), result)
             screened = self._follow_up(pending.pop(0), index, job, result)
             tally.verdicts[screened.kind] += 1
             tally.rewritten += screened.changed
             tally.untouched += screened.kind == "identical" and not screened.changed
             tally.reasons.update([screened.reason] if screened.reason else [])
-            result.rewrites |= screened.rewrites
-            result.sources |= screened.sources
-        for screened in pending:
             result.sources |= screened.sources
         return result
 
-    def _is_settled(self, symptom: str) -> bool:
-        needed = 1 if symptom.startswith("crash") else _SETTLED_AFTER
-        return symptom in self._history and self._history[symptom][1] >= needed
-
-    def _screen(self, indices: range, seconds: float) -> list[Screened]:
+    def _screen(self, job: Job, done: int, seconds: float, result: JobResult) -> list[Screened]:
         """At least one result. It stops after an item that kills the worker."""
-        settings, results = self._settings, list[Screened]()
-        settled = set(filter(self._is_settled, self._history))
+        results, indices, trying = list[Screened](), job.indices[done:], None
+
+        def take(progress: Progress) -> None:
+            nonlocal trying
+            _learn(progress.news, job, result)
+            trying = progress.trying
+            results.extend([progress.screened] if progress.screened else [])
+
         try:
-            self.worker.call(
-                screening.screen,
-                settings,
-                indices,
-                seconds,
-                settled,
-                seconds=settings.timeout,
-                on_report=results.append,
-            )
+            arguments = self._settings, indices, seconds, job.corpus
+            limit = self._settings.timeout
+            self.worker.call(screening.screen, *arguments, seconds=limit, on_report=take)
         except Died as death:
             if len(results) < len(indices):
-                results.append(self._after_death(indices[len(results)], death))
+                results.append(screening.settled(self._after_death(trying, death), job.corpus))
         return results
 
-    def _after_death(self, index: int, death: Died) -> Screened:
-        check, patience = self._settings.check, screening.GENERATOR_PATIENCE
-        if death.stage != "generator":
+    def _after_death(self, item: GrapplerItem | None, death: Died) -> Screened:
+        if item is not None and death.stage != "generator":
             with suppress(Died):
-                item = self._runner.call(
-                    screening.make_item, self._settings, index, patience=patience
-                )
+                check = self._settings.check
                 engine = check.target.judge or check.engine
                 result = self._runner.but(engine=engine).after_death(item, death)
                 screened = screening.outcome(item, result, engine)
@@ -117,17 +106,16 @@ class Supervisor:
 
     def _follow_up(self, screened: Screened, index: int, job: Job, result: JobResult) -> Screened:
         """Investigates an item if need be, and gives its final outcome."""
-        if not screened.symptom:
+        if screened.repeats:
+            result.repeats[Cause.parse(screened.repeats)] += 1
+        if screened.suspect is None:
             return screened
-        if self._is_settled(screened.symptom):
-            result.repeats[self._history[screened.symptom][0]] += 1
-            return screened
-        assert screened.suspect is not None
-        item, seen, engine = screened.suspect
+        (item, seen, engine), news = screened.suspect, Corpus()
         if engine == "both":
             finding = investigate_engines(self._runner, item)
         else:
-            finding = investigate(self._runner.but(engine=engine), item, seen)
+            runner = self._runner.but(engine=engine)
+            finding = investigate(runner, item, seen, cleared=job.corpus.cleared)
         if finding is None:
             return screened._replace(
                 kind="inconclusive", reason=passing_fault(seen.verdict).message
@@ -139,10 +127,21 @@ class Supervisor:
             result.findings.append(finding)
         else:
             result.repeats[cause] += 1
-        cause = cause or finding.cause
-        last, times = self._history.get(screened.symptom, (cause, 0))
-        self._history[screened.symptom] = cause, times + 1 if last == cause else 1
+        text = str(cause or finding.cause)
+        for symptom in screening.symptoms_of(screened):
+            last, times = job.corpus.symptoms.get(symptom, (text, 0))
+            news.symptoms[symptom] = text, times + 1 if last == text else 1
+        if (named := finding.named) is not None and self._settings.aims:
+            news.triggers.append(Trigger(named.trigger, named.families, finding.cause.kind, text))
+            news.items[named.way] = [packed(named.right)]
+            news.cleared |= named.cleared
+        _learn(news, job, result)
         return screened
+
+
+def _learn(news: Corpus, job: Job, result: JobResult) -> None:
+    job.corpus.add(news)
+    result.news.add(news)
 
 
 _supervisors: dict[int, Supervisor] = {}  # by thread

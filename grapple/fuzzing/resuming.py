@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from grapple.aiming.corpus import Corpus
 from grapple.errors import GrappleError
 from grapple.fuzzing.findings import engines_on
 from grapple.fuzzing.folder import Folder
@@ -30,6 +31,9 @@ def resume(
         found = counted(len(summary.findings), "finding")
         say(f"{change}: {mended} of {found} mended; testing afresh")
         summary.seconds, summary.tally, summary.done = 0, Tally(), []
+        # The graphs are still good seeds, but what was learnt of the pass no longer holds.
+        folder.corpus.add(folder.news)
+        folder.corpus, folder.news = Corpus(folder.corpus.items), Corpus()
         folder.save_state()
     folder.save_code(setup, loaded.sources)
     return setup, loaded.sources

@@ -7,16 +7,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import grapple
+from grapple.aiming.corpus import Corpus, unpacked
+from grapple.aiming.firing import Firing, fire
+from grapple.aiming.reading import read
+from grapple.aiming.search import Pick, Search
+from grapple.aiming.seeds import Seeds
 from grapple.engines import bridge
-from grapple.errors import GrappleError
-from grapple.files import item_format
+from grapple.errors import FeedError, GrappleError, InvalidGraphError
 from grapple.fuzzing.summary import reason
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import parse_ref
-from grapple.protos import MetaGraphDef
-from grapple.reducer.causes import gist, rewrites
+from grapple.reducer.causes import gist
 from grapple.targets.checking import Check, Result, with_failing_feed
-from grapple.targets.importing import load_object
+from grapple.targets.importing import load_pattern
 from grapple.targets.sources import Sources, new_sources, note_sources
 from grapple.targets.worker import announce
 from grapple.verifier.agreement import check_engines
@@ -27,50 +30,60 @@ from grapple.yielders.random_graphs import RandomGraphYielder
 # One in so many items that look fine is also judged by the engine that the target trusts.
 _SAMPLE_EVERY = 7
 GENERATOR_PATIENCE = 30
+_SETTLED_AFTER, _SETTLED_FOR_GOOD = 2, 6
+_WITH = " with "
 _history = History()
 
 
 @dataclass(frozen=True)
 class Settings:
-    """All that a worker needs to make and judge item number `i`."""
+    """All that a worker needs, beside the corpus, to make and judge item number `i`."""
 
     check: Check
     seed: int = 0
-    # The options of `RandomGraphYielder` that were given: patterns by name, and a model as bytes.
+    # The options of `RandomGraphYielder` that were given: objects by name, and items as bytes.
     generator: tuple[tuple[str, Any], ...] = field(default=(), repr=False)
     timeout: float = 10
     memory_limit: int = 2048  # in megabytes
+    aims: bool = True
     is_repeatable: bool = False  # No job then depends on those that its worker had before.
     root: Path = field(default_factory=Path.cwd)
 
     def load(self) -> None:
         self.check.load()
-        yielder_for(self)
+        seeds = seeds_for(self)
+        if self.aims:
+            len(seeds.items)  # Built here once, and not in each fork.
         note_sources(self.check.target.programs())
 
 
 @lru_cache(maxsize=2)
-def yielder_for(settings: Settings) -> RandomGraphYielder:
+def seeds_for(settings: Settings) -> Seeds:
     options = dict(settings.generator)
-    options["patterns"] = [load_object(name, settings.root) for name in options.get("patterns", ())]
+    given = options.get("patterns", ())
+    options["patterns"] = [
+        unpacked(each) if type(each) is bytes else load_pattern(each, settings.root)
+        for each in given
+    ]
     if "model" in options:
-        options["model"] = item_format.from_meta_graph(MetaGraphDef.FromString(options["model"]))
-    return RandomGraphYielder(settings.seed, **options)
+        options["model"] = unpacked(options["model"])
+    reading = read(settings.check.target.python())
+    return Seeds(RandomGraphYielder(settings.seed, **options), reading)
 
 
 class Loaded(NamedTuple):
     """What a worker has to tell once it has loaded the target."""
 
-    kinds: int  # of items
     version: str
     environment: dict[str, str]
     sources: Sources
     runs_programs: bool
+    lines: dict[str, set[int]]  # of a Python pass, by file
 
 
 def describe(settings: Settings) -> Loaded:
-    kinds, programs = len(yielder_for(settings).kinds), settings.check.target.programs()
-    return Loaded(kinds, grapple.__version__, bridge.settings(), new_sources(), bool(programs))
+    programs, lines = settings.check.target.programs(), seeds_for(settings).reading.lines
+    return Loaded(grapple.__version__, bridge.settings(), new_sources(), bool(programs), lines)
 
 
 class Suspect(NamedTuple):
@@ -84,43 +97,73 @@ class Suspect(NamedTuple):
 class Screened(NamedTuple):
     kind: str  # a verdict's, or "skipped"
     changed: bool = False
-    rewrites: frozenset[str] = frozenset()
     reason: str = ""  # why there is no verdict
     symptom: str = ""  # what a fault looks like before it is reduced
     suspect: Suspect | None = None
+    repeats: str = ""  # the cause that an earlier fault like this one had
     sources: Sources = {}  # noqa: RUF012 (It is never changed.)
 
 
-def make_item(settings: Settings, index: int) -> GrapplerItem:
-    return yielder_for(settings)[index]
+class Progress(NamedTuple):
+    """What a worker tells as it goes, so that nothing is lost if the target kills it."""
+
+    news: Corpus
+    trying: GrapplerItem | None = None
+    screened: Screened | None = None
 
 
-def screen(settings: Settings, indices: range, seconds: float, settled: set[str]) -> None:
-    """Announces a result for each item. A `settled` symptom needs no closer look."""
-    deadline = time.monotonic() + seconds
-    announce("generator", patience=GENERATOR_PATIENCE)
+def screen(settings: Settings, indices: range, seconds: float, corpus: Corpus) -> None:
+    """Announces a result for each item, up to the first that needs a closer look."""
+    deadline, seeds = time.monotonic() + seconds, seeds_for(settings)
     check = settings.check.but(history=History() if settings.is_repeatable else _history)
+
+    def call(item: GrapplerItem) -> Firing:
+        announce("generator", Progress(search.take_news(), item), GENERATOR_PATIENCE)
+        found = fire(check, seeds.files, item)
+        announce("generator", patience=GENERATOR_PATIENCE)
+        return found
+
+    search = Search(seeds, corpus, call)
+    announce("generator", patience=GENERATOR_PATIENCE)
     for index in indices:
         try:
-            item = make_item(settings, index)
+            pick = search.pick(index, deadline) if settings.aims else search.plain(index)
         except Exception as error:
-            cause = error if isinstance(error, GrappleError) else repr(error)
-            screened = Screened("skipped", reason=reason(f"the generator failed: {cause}"))
+            screened = _skipped(error)
         else:
-            screened = _screen_item(check, item, index % _SAMPLE_EVERY == 0, settled)
-        announce("generator", screened._replace(sources=new_sources()), GENERATOR_PATIENCE)
-        if time.monotonic() > deadline:
+            screened = _screen(check, search, pick, index % _SAMPLE_EVERY == 0, settings.aims)
+        done = Progress(search.take_news(), None, screened._replace(sources=new_sources()))
+        announce("generator", done, GENERATOR_PATIENCE)
+        if screened.suspect or time.monotonic() > deadline:
             return
 
 
+def _skipped(error: Exception) -> Screened:
+    cause = error if isinstance(error, GrappleError) else repr(error)
+    return Screened("skipped", reason=reason(f"the generator failed: {cause}"))
+
+
 def outcome(item: GrapplerItem, result: Result, engine: str) -> Screened:
-    verdict, after = result.verdict, result.after
-    changes = rewrites(item.graph, after.graph) if after and result.changed else ()
-    screened = Screened(verdict.kind, result.changed, frozenset(changes))
+    verdict = result.verdict
+    screened = Screened(verdict.kind, result.changed)
     if verdict.is_fault:
         suspect = Suspect(item, result, engine)
         return screened._replace(symptom=_symptom(item, verdict), suspect=suspect)
     return screened if verdict.ok else screened._replace(reason=reason(verdict.message))
+
+
+def settled(screened: Screened, corpus: Corpus) -> Screened:
+    """A symptom that has led to one cause again and again is no longer reduced, only counted."""
+    plain, _, suspects = screened.symptom.partition(_WITH)
+    cause, times = corpus.symptoms.get(screened.symptom, ("", 0))
+    if times < (1 if suspects or plain.startswith("crash") else _SETTLED_AFTER):
+        cause, times = corpus.symptoms.get(plain, ("", 0))
+        cause *= times >= _SETTLED_FOR_GOOD
+    return screened._replace(suspect=None, repeats=cause) if cause else screened
+
+
+def symptoms_of(screened: Screened) -> set[str]:
+    return {screened.symptom, screened.symptom.partition(_WITH)[0]}
 
 
 def _symptom(item: GrapplerItem, verdict: Verdict) -> str:
@@ -134,11 +177,37 @@ def _symptom(item: GrapplerItem, verdict: Verdict) -> str:
     return f"{verdict.kind} {node.op}({' '.join(sources)})"
 
 
-def _screen_item(check: Check, item: GrapplerItem, sampled: bool, settled: set[str]) -> Screened:
-    result = check.run(item, trust_untouched=True)
-    first, judge = outcome(item, result, check.engine), check.target.judge or check.engine
-    if first.symptom in settled:
-        return first._replace(suspect=None)
+def _screen(check: Check, search: Search, pick: Pick, sampled: bool, aims: bool) -> Screened:
+    def narrowed(screened: Screened) -> Screened:
+        """A mutant's fault may be a new one behind an old symptom."""
+        if screened.suspect is None:
+            return screened
+        if trigger := search.known_trigger(pick, screened.suspect.result.verdict):
+            return screened._replace(suspect=None, repeats=trigger.cause)
+        suspects = _WITH + ", ".join(sorted(pick.suspects)) if pick.suspects else ""
+        return settled(screened._replace(symptom=screened.symptom + suspects), search.corpus)
+
+    item = pick.item
+    announce("generator", Progress(search.take_news(), item), GENERATOR_PATIENCE)
+    try:
+        result = check.run(item, trust_untouched=True, report=pick.firing.report)
+    except (InvalidGraphError, FeedError) as error:
+        return _skipped(error)
+    first = outcome(item, result, check.engine)
+    if (known := narrowed(first)).repeats:
+        return known
+    screened = _confirmed(check, item, result, first, sampled)
+    if aims and screened.suspect is None:
+        announce("generator", patience=GENERATOR_PATIENCE)
+        search.learn(pick, result.verdict)
+    return narrowed(screened)
+
+
+def _confirmed(
+    check: Check, item: GrapplerItem, result: Result, first: Screened, sampled: bool
+) -> Screened:
+    """By the engine that the target trusts."""
+    judge = check.target.judge or check.engine
     ours, after = result.verdict, result.after
     if after is None:
         return outcome(item, result, judge)

@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 from grapple.errors import FileError
 from grapple.files.reading import PathLike
 from grapple.fuzzing.finding_folder import FORMAT_VERSION
+from grapple.fuzzing.reach import Reach
 from grapple.reducer.causes import Cause
 from grapple.reports.text import counted, printable
 
@@ -87,6 +88,7 @@ class Summary:
     tally: Tally = field(default_factory=Tally)
     findings: list[Entry] = field(default_factory=list)
     done: list[list[int]] = field(default_factory=list)  # item indices, as the arguments of ranges
+    reach: Reach = field(default_factory=Reach)
 
     @property
     def items(self) -> int:
@@ -122,6 +124,7 @@ class Summary:
             "judged": tally.judged,
             "verdicts": dict(sorted(tally.verdicts.items())),
             "reasons": dict(tally.reasons.most_common()),
+            "reach": asdict(self.reach),
             "doubt": self.doubt or None,
             "findings": [asdict(entry) for entry in self.findings],
             "done": self.done,
@@ -155,7 +158,8 @@ def read_summary(folder: PathLike) -> Summary:
         verdicts, reasons = Counter(data["verdicts"]), Counter(data["reasons"])
         tally = Tally(verdicts, data["rewritten"], data["untouched"], reasons)
         findings = [Entry(**entry) for entry in data["findings"]]
-        return Summary(data["settings"], data["seconds"], tally, findings, data["done"])
+        reach = Reach(**data.get("reach", {}))
+        return Summary(data["settings"], data["seconds"], tally, findings, data["done"], reach)
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise FileError(f"can't read the campaign {path}: {error}") from None
 

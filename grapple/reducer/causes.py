@@ -16,27 +16,39 @@ SCAFFOLDING = frozenset({"Const", "Placeholder", "Identity", "EnsureShape", "NoO
 
 
 class Cause(NamedTuple):
-    """As text, for example, `value in grappler:arithmetic | LogicalNot compare`."""
+    """As text, for example, `value in fold.py:fold | batchnorm when is_training=True`."""
 
     kind: str  # of the verdict; a line of `--known` may leave it out, and then means any
     culprit: str  # the pass, and the rule if there is one
     marks: frozenset[str]
+    trigger: str = ""  # the fact without which the pass is right
 
     def __str__(self) -> str:
         kind = f"{self.kind} in " if self.kind else ""
-        return f"{kind}{self.culprit} | {' '.join(sorted(self.marks))}".rstrip("| ")
+        words = [*sorted(self.marks), *["when", self.trigger] * bool(self.trigger)]
+        return f"{kind}{self.culprit} | {' '.join(words)}".rstrip("| ")
 
     @classmethod
     def parse(cls, text: str) -> "Cause":
         kind, _, rest = text.partition(" in ")
         kind, rest = (kind, rest) if kind in KINDS else ("", text)
         culprit, _, marks = rest.rpartition(" | ") if " | " in rest else (rest, "", "")
-        return cls(kind, without_folders(culprit.strip()), frozenset(marks.split()))
+        marks, _, trigger = f" {marks}".partition(" when ")
+        return cls(kind, without_folders(culprit.strip()), frozenset(marks.split()), trigger)
 
     def covers(self, other: "Cause") -> bool:
         """A finding that needs all that this one does, and more, shows this fault in disguise."""
-        alike = self.culprit == other.culprit and self.kind in ("", other.kind)
-        return alike and (self.marks <= other.marks if self.marks else not other.marks)
+        if (self.culprit, self.trigger) != (other.culprit, other.trigger):
+            return False
+        if self.kind not in ("", other.kind):
+            return False
+        if self.trigger and self.marks & other.marks:
+            return True
+        return self.marks <= other.marks if self.marks else not other.marks
+
+    def excuses(self, other: "Cause") -> bool:
+        """As a line of `--known`, which stands for any trigger if it names none."""
+        return self.covers(other) or self.covers(other._replace(trigger=""))
 
 
 def crash_marks(verdict: Verdict) -> frozenset[str]:
@@ -63,23 +75,6 @@ def _outlines(graph: GraphDef) -> dict[str, tuple[str, tuple[str, ...]]]:
         n.name: (n.op, tuple(sorted(passing.get(i, i) for i in n.input if i[:1] != "^")))
         for n in graph.node
     }
-
-
-def rewrites(before: GraphDef, after: GraphDef) -> set[str]:
-    """What became of each op that changed: the feedback that steers a campaign."""
-    old = {node.name: (node.op, node.input[:]) for node in before.node}
-    new = {node.name: (node.op, node.input[:]) for node in after.node}
-    found = {f"+{op}" for name, (op, _) in new.items() if name not in old}
-    for name, (op, inputs) in old.items():
-        now = new.get(name, ("", []))
-        if now[0] != op:
-            source = old.get(inputs[0].partition(":")[0], ("",))[0] if inputs else ""
-            found.add(
-                f"{op}>{now[0]}" if not now[0] or now[0] == "Const" else f"{op}({source})>{now[0]}"
-            )
-        elif now[1] != inputs:
-            found.add("rewired")
-    return found
 
 
 def _family(op: str, crowd: int) -> str:

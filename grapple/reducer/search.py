@@ -10,10 +10,11 @@ from grapple.model.nodes import parse_ref
 from grapple.passes import BUILT_IN
 from grapple.reducer import shrinking
 from grapple.reducer.causes import crash_marks
-from grapple.reducer.extraction import Recorded, rebuilt
-from grapple.targets.checking import with_failing_feed
+from grapple.targets.checking import Runner, with_failing_feed
 from grapple.verifier.verdict import Verdict
+from grapple.yielders.extraction import Recorded, rebuilt
 
+REDUCTION_SECONDS = 45.0
 _SMALL = 60  # Changes of single nodes are tried only up to this many nodes.
 
 
@@ -148,3 +149,18 @@ class Reducer:
                     return
         except GrappleError:
             return
+
+
+def reduced(
+    runner: Runner, item: GrapplerItem, verdict: Verdict, seconds: float, renew: bool = False
+) -> GrapplerItem:
+    check, quick = runner.check, runner.replaying(verdict)
+
+    def verdict_on(candidate: GrapplerItem) -> Verdict:
+        if renew:
+            runner.renew()
+        return quick.run(candidate).verdict
+
+    return Reducer(
+        item, verdict, verdict_on, seconds, check.engine, check.target.needs_shapes
+    ).run()

@@ -14,7 +14,7 @@ from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import Node, Ref, parse_ref, with_attrs
 from grapple.model.order import PLACEHOLDERS
-from grapple.reducer.extraction import Recorded, rebuilt
+from grapple.yielders.extraction import Recorded, rebuilt
 
 
 def _with(s: Recorded, *changed: Node, **fields: object) -> GrapplerItem:

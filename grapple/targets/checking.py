@@ -81,10 +81,15 @@ class Check:
         announce(self.engine, patience=JUDGE_PATIENCE)
         return if_original_runs(self.options, item, verdict)
 
-    def run(self, item: GrapplerItem, trust_untouched: bool = False) -> Result:
-        """With `trust_untouched`, an item that comes back as it was isn't run."""
+    def run(
+        self, item: GrapplerItem, trust_untouched: bool = False, report: Report | None = None
+    ) -> Result:
+        """With `trust_untouched`, an item that comes back as it was isn't run.
+
+        `report` is what the target gave, if it has been called already.
+        """
         try:
-            report = self.build(item)
+            report = report or self.build(item)
         except _WrongStep as fault:
             return Result(fault.args[0], Report(fault.args[1], len(item.graph.node)), True)
         except PassError as error:
@@ -94,10 +99,10 @@ class Check:
             return Result(self.convict(item, verdict), error=None if in_worker() else cause)
         if trust_untouched and is_same(item, report.item):
             return Result(Verdict("identical", "the graph is unchanged", self.tolerate), report)
-        return Result(self.judge(item, report.item), report, _is_rewritten(item, report.item))
+        return Result(self.judge(item, report.item), report, is_rewritten(item, report.item))
 
 
-def _is_rewritten(before: GrapplerItem, after: GrapplerItem) -> bool:
+def is_rewritten(before: GrapplerItem, after: GrapplerItem) -> bool:
     """A pass that matches nothing may still put the nodes in another order."""
     if len(before.graph.node) != len(after.graph.node):
         return True
@@ -140,9 +145,11 @@ class Runner:
             raise PassError(f"pass {self.check.target.name!r} {death}") from None
         return report
 
-    def run(self, item: GrapplerItem) -> Result:
+    def run(
+        self, item: GrapplerItem, trust_untouched: bool = False, report: Report | None = None
+    ) -> Result:
         try:
-            result: Result = self.call(self.check.run, item)
+            result: Result = self.call(self.check.run, item, trust_untouched, report)
         except Died as death:
             return self.after_death(item, death)
         return result

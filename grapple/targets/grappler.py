@@ -91,6 +91,9 @@ class Grappler:
     def programs(self) -> list[Path]:
         return []
 
+    def python(self) -> list[Any]:
+        return []
+
     def strips_debugging(self) -> bool:
         return "debug_stripper" in self.optimizers
 

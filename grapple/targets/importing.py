@@ -29,6 +29,11 @@ def load_object(name: str, root: Path) -> Any:
         raise GrappleError(f"can't load {name!r}: {type(error).__name__}: {error}") from error
 
 
+def load_pattern(name: str, root: Path) -> Any:
+    """`block:NAME` is for the generator to look up."""
+    return name if name.startswith("block:") else load_object(name, root)
+
+
 def _search_in(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))

@@ -67,7 +67,7 @@ def root_among(name: str, folders: Iterable[Path]) -> Path:
     """The first of these folders that holds the most of the files and modules that a name needs."""
     wanted: list[str] = []
     for stage in map(str, split(name)):
-        home = stage.rpartition(":")[0]
+        home = stage.removeprefix("graphdef:").rpartition(":")[0]
         if stage.startswith("exec:"):
             wanted += Command(stage.removeprefix("exec:"), Path()).words
         elif home:

@@ -13,6 +13,7 @@ from grapple.model.item import GrapplerItem
 from grapple.passes import BUILT_IN, Pass, Pipeline, Report, default_pipeline
 from grapple.passes.engine.rewriter import Rewrite
 from grapple.targets.command import Command
+from grapple.targets.graph_defs import graph_def_pass
 from grapple.targets.importing import load_object
 from grapple.targets.protocol import AfterEach, Remote, Script, Target
 from grapple.verifier.verdict import Verdict
@@ -64,6 +65,11 @@ class Passes:
         commands = [stage for stage in self._pipeline().passes if isinstance(stage, Command)]
         return [path for command in commands for path in command.programs()]
 
+    def python(self) -> list[Any]:
+        return [
+            stage for stage in self._pipeline().passes if not isinstance(stage, Target | Command)
+        ]
+
     def strips_debugging(self) -> bool:
         declared = (getattr(stage, "strips_debugging", False) for stage in self._pipeline().passes)
         return any(flag() if callable(flag) else flag for flag in declared)
@@ -99,7 +105,7 @@ class Passes:
 def without_folders(name: str) -> str:
     """A target's name as it is in every checkout."""
     passes, marker, command = name.partition("exec:")
-    passes = re.sub(r"[^,]*/(?=[^,/]*\.py:)", "", passes, flags=re.IGNORECASE)
+    passes = re.sub(r"(graphdef:)?[^,]*/(?=[^,/]*\.py:)", r"\1", passes, flags=re.IGNORECASE)
     return passes + marker + re.sub(r"[^\s'\"=]*/", "", command)
 
 
@@ -110,6 +116,8 @@ def _resolve(name: str, root: Path) -> Pass:
         return BUILT_IN[name]
     if name.startswith("exec:"):
         return Command(name.removeprefix("exec:"), root)
+    if name.startswith("graphdef:"):
+        return graph_def_pass(_resolve(name.removeprefix("graphdef:"), root), name=name)
     if ":" in name:
         found = load_object(name, root)
     elif name in plugins.names("passes"):
@@ -121,7 +129,8 @@ def _resolve(name: str, root: Path) -> Pass:
         )
         raise GrappleError(
             f"unknown pass {name!r}{guess}; choose from {', '.join(known)}, or write "
-            "module:function, file.py:function or 'exec:COMMAND {in} {out}'"
+            "module:function, file.py:function, graphdef:module:function "
+            "or 'exec:COMMAND {in} {out}'"
         )
     if not callable(found):
         raise GrappleError(f"pass {name!r} is not callable")

@@ -53,6 +53,9 @@ class Target(Protocol):
     def programs(self) -> list[Path]:
         """The files that it runs as processes, in which we can't see what they import."""
 
+    def python(self) -> list[Any]:
+        """The Python objects that do its work, for the generator to read."""
+
     def strips_debugging(self) -> bool:
         """Whether it is meant to drop assertions and prints. It may have to load to tell."""
 

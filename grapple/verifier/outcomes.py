@@ -23,6 +23,8 @@ class Label(NamedTuple):
     def __str__(self) -> str:
         if self.part == "value":
             return f"variable {self.name!r}"
+        if self.part in ("keys", "values"):
+            return f"table {self.name!r} ({self.part})"
         if self.part:
             return f"queue {self.name!r} ({self.part})"
         return f"output {self.name!r}" + (f" in step {self.step + 1}" if self.step else "")

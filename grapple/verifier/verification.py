@@ -85,12 +85,20 @@ def is_same(before: GrapplerItem, after: GrapplerItem) -> bool:
         before.graph == after.graph
         and (before.fetch, before.init_ops) == (after.fetch, after.init_ops)
         and before.assets == after.assets
+        and _same_tables(before, after)
         and before.queue_runners == after.queue_runners
         and before.variables.keys() == after.variables.keys()
         and all(
             value is after.variables[name] or same_bits(value, after.variables[name])
             for name, value in before.variables.items()
         )
+    )
+
+
+def _same_tables(before: GrapplerItem, after: GrapplerItem) -> bool:
+    return all(
+        old.keys() == new.keys() and all(same_bits(x, new[key]) for key, x in old.items())
+        for old, new in zip(before.table_parts(), after.table_parts())
     )
 
 

@@ -10,16 +10,16 @@ from grapple.model import dtypes
 from grapple.model.attrs import Attrs, ShapeAttr
 from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import Form, Node, Ref, amend, encode_nodes, parse_ref
+from grapple.model.nodes import PRODUCER, Form, Node, Ref, amend, encode_nodes, parse_ref
 from grapple.ops import Op, all_ops
 from grapple.ops.forms import flatten, form_of
 from grapple.ops.sampling import Draw
 from grapple.protos import FunctionDefLibrary, QueueRunnerDef
-from grapple.yielders.generator.menu import Menu
+from grapple.yielders.generator.menu import Menu, is_side_output
 from grapple.yielders.generator.screening import Screen
 from grapple.yielders.generator.values import Region, Value
 
-_DEVICES = ("/device:CPU:0", "/device:CPU:1")
+DEVICES = ("/device:CPU:0", "/device:CPU:1")
 
 
 class Builder:
@@ -36,6 +36,9 @@ class Builder:
         self.runners: list[QueueRunnerDef] = []
         self.library = FunctionDefLibrary()
         self.extra_fetches: list[Value] = []
+        self.fetch: list[str] = []  # of what was planted whole
+        self.taken: set[str] = set()  # names that came from elsewhere
+        self.producer = PRODUCER
         # Effects by their bit, and those that no node waits for yet. The next nodes may take those
         # as control inputs, so that a rewrite which drops a control edge loses something.
         self.effects: list[tuple[Node, int]] = []
@@ -59,7 +62,8 @@ class Builder:
 
     def name(self, stem: str) -> str:
         count = self._counts[stem] = self._counts.get(stem, -1) + 1
-        return f"{self._prefix}{stem}_{count}" if count else self._prefix + stem
+        name = f"{self._prefix}{stem}_{count}" if count else self._prefix + stem
+        return self.name(stem) if name in self.taken else name
 
     @contextmanager
     def inside(self, region: Region) -> Iterator[None]:
@@ -173,7 +177,7 @@ class Builder:
         for x in outputs:
             x.after |= waits
         if self._devices:
-            amend(node, device=d.choice(_DEVICES))
+            amend(node, device=d.choice(DEVICES))
 
     def apply(
         self,
@@ -204,7 +208,8 @@ class Builder:
         node = self._node(form.op, form, tuple(refs))
         outputs = []
         for port, value in enumerate(values):
-            if port not in record.unspecified:
+            is_unwanted = port and is_side_output(record, port) and not self.has("side-outputs")
+            if port not in record.unspecified and not is_unwanted:
                 y = Value(value.view(), region, node, port, constant)
                 y.after, y.varies, y.sources = after, varies, inputs
                 outputs.append(y)
@@ -240,7 +245,7 @@ class Builder:
             share = d.choice((0.05, 0.2, 0.4))
             sinks += [x for x in self.top.pool if x.sources and d.flip(share)]
         sinks = list(dict.fromkeys(sinks + self.extra_fetches))
-        if not any(map(_has_finite, sinks)):
+        if not self.fetch and not any(map(_has_finite, sinks)):
             finite = [x for x in self.top.pool if _has_finite(x)]
             dtype = next(filter(dtypes.is_inexact, self.menu.dtypes), self.menu.dtypes[0])
             sinks.append(
@@ -256,9 +261,11 @@ class Builder:
                 done |= self.effects[index][1]
         if len(waiting) > 1 and "NoOp" in self.menu.allowed and d.flip():
             waiting = [self.add("NoOp", controls=d.shuffled(waiting)).name]
-        fetch, identity = [], all_ops()["Identity"]
+        fetch, identity = list(self.fetch), all_ops()["Identity"]
+        if waiting and not sinks:
+            sinks = [self.use(self.leaf(np.ones(1, self.menu.weighted_dtypes[0]), False))]
         for x in sinks:
-            if waiting or str(x.ref) in self.feed or d.flip(0.85):
+            if waiting or str(x.ref) in self.feed or d.flip(0.85) or not self.has("bare-fetches"):
                 out = self._node("out", form_of(identity, [x]), (x.ref,))
                 amend(out, controls=tuple(waiting))
                 self.top.nodes.append(out)
@@ -267,6 +274,7 @@ class Builder:
             else:
                 fetch.append(str(x.ref))
         graph = encode_nodes(self.top.nodes, None, self.library if self.library.function else None)
+        graph.versions.producer = self.producer
         for region in self._regions:
             region.forget()
         return GrapplerItem(

@@ -1,22 +1,26 @@
 """Puts motifs together into an item."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 import numpy as np
 
 from grapple.errors import GrappleError
 from grapple.model.item import GrapplerItem
 from grapple.ops.sampling import Source
+from grapple.yielders.extraction import Recorded
+from grapple.yielders.generator.grafting import graft
 from grapple.yielders.generator.menu import Menu
 from grapple.yielders.generator.motifs import algebra, operators, state, structure, twins, walks
 from grapple.yielders.generator.motifs.structure import Motif
 from grapple.yielders.generator.operands import Picker
-from grapple.yielders.generator.planting import Pattern, built_in_patterns, patterns_of, plant
+from grapple.yielders.generator.planting import Pattern, built_in_patterns, plant
 from grapple.yielders.generator.values import Value
+from grapple.yielders.mutants import changes_on, mutant
+from grapple.yielders.patterns import block, block_names
 
 _PATTERN_KINDS = 16
+_block_names = cache(block_names)
 
 _ALGEBRA: dict[Motif, int] = {
     walks.walk: 28,
@@ -59,31 +63,23 @@ _STRUCTURES: dict[Callable[[Picker, Motif], Value], tuple[str, ...]] = {
 
 
 class Composer:
-    """An item's index decides its kind, which is its first motif, so a campaign can steer by it."""
+    """An item's index decides its first motif, so that any few items differ."""
 
-    def __init__(self, menu: Menu, patterns: Iterable[Any] = ()) -> None:
-        self.menu = menu
-        self._own = [pattern for example in patterns for pattern in patterns_of(example)]
-        for pattern in self._own:
-            if not pattern.is_pure:
-                raise GrappleError(
-                    f"pattern {pattern.name!r} has state, control flow or unknown ops; "
-                    "give it as a model to mutate instead"
-                )
-            menu.allowed |= pattern.ops
+    def __init__(self, menu: Menu, examples: Sequence[Recorded] = ()) -> None:
+        self.menu, self._examples, self._changes = menu, examples, changes_on(menu)
         groups = built_in_patterns() if "patterns" in menu.features else []
         self._groups = [g for group in groups if (g := [p for p in group if p.ops <= menu.allowed])]
         self._pure = [motif for motif, weight in _ALGEBRA.items() for _ in range(weight)]
         self._pure += [partial(self._planted, self._groups)] * (19 if self._groups else 0)
         self._pure += [partial(self._holding, algebra.constant_subgraph)] * 12
         self._others: list[tuple[str, Motif]] = [
-            (motif.__name__, motif)
+            (need, motif)
             for motif, needs in _EFFECTS.items()
-            for n in needs
-            if n in menu.features
+            for need in needs
+            if need in menu.features
         ]
         self._others += [
-            (motif.__name__, partial(self._holding, motif))
+            (need, partial(self._holding, motif))
             for motif, needs in _STRUCTURES.items()
             for need in needs
             if need in menu.features
@@ -92,12 +88,28 @@ class Composer:
         leads = [(motif.__name__, motif) for motif in _ALGEBRA] + self._others
         leads += [("walk", walks.walk)] * 9 + [("twice", walks.twice)] * 3
         leads += [(f"patterns {i}", partial(self._planted, s)) for i, s in enumerate(shares) if s]
+        leads += [("blocks", self._block)] * 8 * ("blocks" in menu.features)
         # Shuffled once and for all, so that any few consecutive items differ.
         self._leads = [leads[i] for i in sorted(range(len(leads)), key=lambda i: i * 0.618 % 1)]
         self.kinds = [name for name, _ in self._leads]
 
     def _planted(self, groups: list[list[Pattern]], p: Picker) -> Value | None:
         return plant(p, p.choice(p.choice(groups)), mutate=p.flip(0.6))
+
+    def _block(self, p: Picker) -> None:
+        builder, room = p.builder, p.builder.wanted_ops - p.builder.ops
+        for name in (p.choice(_block_names()) for _ in range(6)):
+            found = block(name)
+            is_current = found.item.graph.versions.producer == builder.producer
+            fits = len(found.working) <= room and not self.menu.excess(found.item, found.nodes)
+            if is_current and fits:
+                graft(builder, self._varied(found, p), f"{builder.name(name.partition('/')[0])}/")
+                return
+
+    def _varied(self, pattern: Recorded, p: Picker) -> Recorded:
+        """As it is, or else a near miss."""
+        mutants = (mutant(pattern, self.menu, p.random, self._changes) for _ in range(4 * p.flip()))
+        return next((m for m in mutants if m and m.hazards <= pattern.hazards), pattern)
 
     def _holding(self, holder: Callable[[Picker, Motif], Value], p: Picker) -> Value:
         return holder(p, p.choice(self._pure))
@@ -107,9 +119,12 @@ class Composer:
         p = Picker(self.menu, source)
         builder = p.builder
         builder.wanted_ops = num_ops
+        # A fault that one feature shows would hide the others if every item had that feature.
+        unused = {feature for feature in dict(self._others) if p.flip()}
+        others = [motif for feature, motif in self._others if feature not in unused]
         with np.errstate(all="ignore"):
-            if self._own:
-                plant(p, self._own[index % len(self._own)], mutate=p.flip(0.5))
+            if self._examples:
+                graft(builder, self._varied(self._examples[index % len(self._examples)], p))
             if not builder.is_full:
                 self._leads[index % len(self._leads)][1](p)
             if builder.ops + 2 <= num_ops and index % 3 == 1:
@@ -120,11 +135,11 @@ class Composer:
                 roomy = num_ops - builder.ops >= 3
                 if builder.gates and p.flip(0.3):
                     p.choice((twins.waiting_twin, state.relay))(p)
-                elif self._others and roomy and p.flip(0.04):
-                    p.choice(self._others)[1](p)
+                elif others and roomy and p.flip(0.04):
+                    p.choice(others)(p)
                 else:
                     p.choice(self._pure)(p)
-            if not builder.top.pool:
+            if not builder.top.pool and not builder.fetch:
                 raise GrappleError("no graph can be made of these ops and dtypes")
             del p.builder  # The two point at each other.
             return builder.finish()

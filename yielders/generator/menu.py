@@ -1,6 +1,7 @@
 """What the generator may use, and how often it reaches for each op and dtype."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from copy import copy
 from functools import cache
 from typing import Any
 
@@ -8,7 +9,10 @@ from grapple import ops
 from grapple.errors import GrappleError
 from grapple.model import dtypes
 from grapple.model.dtypes import DType
+from grapple.model.item import GrapplerItem
+from grapple.model.nodes import Nodes, parse_ref
 from grapple.ops import Op, Trait
+from grapple.ops.shapes import is_known
 
 # The ops that each feature brings along.
 FEATURES: dict[str, tuple[str, ...]] = {
@@ -18,6 +22,7 @@ FEATURES: dict[str, tuple[str, ...]] = {
     "control-edges": (),
     "devices": (),
     "patterns": (),
+    "blocks": (),
     "assertions": ("Assert", "NoOp", "LessEqual", "Abs", "All", "Less", "LogicalNot"),
     "variables": ("NoOp", "Neg", "AddV2", "Mul"),
     "random": ("RandomUniform", "RandomStandardNormal"),
@@ -28,7 +33,9 @@ FEATURES: dict[str, tuple[str, ...]] = {
     "unseeded-random": ("RandomUniform", "RandomStandardNormal"),
 }
 DEFAULT_FEATURES = tuple(name for name in FEATURES if name != "unseeded-random")
-_ADD_NO_OPS = DEFAULT_FEATURES[:6]
+_ADD_NO_OPS = DEFAULT_FEATURES[:7]
+# What any graph may have, so that it is on unless it is switched off.
+HABITS = ("side-outputs", "bare-fetches", "channels-first", "left-out-attrs")
 
 # Rewrites are written for some ops far more often than for others.
 _WEIGHTS = {
@@ -67,22 +74,35 @@ class Menu:
         op_names: Iterable[str] | None = None,
         types: Iterable[Any] | None = None,
         features: Iterable[str] | None = None,
+        without: Iterable[str] = (),
     ) -> None:
         chosen = None if op_names is None else _names(op_names)
         if features is None:
             features = DEFAULT_FEATURES if chosen is None else _ADD_NO_OPS
-        self.features = frozenset(_names(features))
-        for feature in sorted(self.features - FEATURES.keys()):
-            raise GrappleError(f"unknown feature {feature!r}; choose from {', '.join(FEATURES)}")
+        wanted, unwanted, known = (
+            {*_names(features), *HABITS},
+            _names(without),
+            [*FEATURES, *HABITS],
+        )
+        for feature in sorted(wanted.union(unwanted).difference(known)):
+            raise GrappleError(f"unknown feature {feature!r}; choose from {', '.join(known)}")
+        self.features = frozenset(wanted.difference(unwanted))
+        self._has_all_ops = chosen is None
+        # What the pass under test names: each op as often as its weight.
+        self.favoured: list[Op] = []
+        self.numbers: Sequence[float] = ()
         self.dtypes = dtypes.DATA if types is None else tuple(map(dtypes.as_dtype, _names(types)))
         self.dtype_set = frozenset(self.dtypes)
         self.records = {record.name: record for record in _records(chosen)}
         self.allowed = {"Identity", *self.records}
-        self.allowed.update(name for feature in self.features for name in FEATURES[feature])
+        self.allowed.update(name for feature in self.features for name in FEATURES.get(feature, ()))
+        self._weigh(_WEIGHT)
+
+    def _weigh(self, weights: Mapping[str, int]) -> None:
         self.by_dtype: dict[DType, list[Op]] = {}  # each op as many times as its weight
         for record in self.records.values():
             for dtype in self.dtypes_of(record):
-                self.by_dtype.setdefault(dtype, []).extend([record] * _WEIGHT.get(record.name, 1))
+                self.by_dtype.setdefault(dtype, []).extend([record] * weights.get(record.name, 1))
         usable = [dtype for dtype in self.dtypes if dtype in self.by_dtype]
         if not usable:
             raise GrappleError("none of these ops takes any of these dtypes")
@@ -94,6 +114,38 @@ class Menu:
         }
         self.unary = self._narrowed(1)
         self.binary = self._narrowed(2)
+
+    def favouring(self, weights: Mapping[str, float], numbers: Sequence[float]) -> "Menu":
+        """The same, but with about half of all choices going to these ops."""
+        menu = copy(self)
+        usable = {
+            record.name: weights[record.name] for record in self.ops if record.name in weights
+        }
+        shares = {name: round(100 * w / sum(usable.values())) for name, w in usable.items()}
+        menu.favoured = [self.records[name] for name, share in shares.items() for _ in range(share)]
+        menu.numbers = numbers
+        menu._weigh(_WEIGHT | {name: _WEIGHT.get(name, 1) + 5 * n for name, n in shares.items()})
+        return menu
+
+    def excess(self, item: GrapplerItem, nodes: Nodes) -> set[str]:
+        """What an item has that this menu doesn't offer."""
+        found = set()
+        fetched = [parse_ref(name) for name in item.fetch]
+        for node in nodes.values():
+            if not (self._has_all_ops or node.op in self.allowed or not node.inputs):
+                found.add(node.op)
+            if node.attrs.ports and node.op != "Const" and len(self.dtypes) < len(dtypes.DATA):
+                found.update(dtypes.name(t) for t in node.attrs.ports[1] if t not in self.dtype_set)
+            if str(node.attrs.get("data_format")).startswith("NC"):
+                found.add("channels-first")
+            if node.op == "Placeholder" and not is_known(node.attrs["shape"].dims):
+                found.add("unknown-dims")
+        for ref in (*fetched, *(ref for node in nodes.values() for ref in node.inputs)):
+            if ref.port and is_side_output(ops.find(nodes[ref.node].op), ref.port):
+                found.add("side-outputs")
+        if any(nodes[ref.node].op != "Identity" for ref in fetched):
+            found.add("bare-fetches")
+        return found - self.features
 
     def dtypes_of(self, record: Op) -> list[DType]:
         return list(filter(self.dtype_set.__contains__, main_dtypes(record)))
@@ -109,6 +161,11 @@ class Menu:
             ]
             for dtype, records in self.by_dtype.items()
         }
+
+
+def is_side_output(record: Op | None, port: int) -> bool:
+    """Like a batch norm's mean, and unlike the second part of a Split."""
+    return bool(port and record and record.pure and len(record.signature.outputs) > 1)
 
 
 @cache

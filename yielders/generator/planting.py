@@ -1,14 +1,10 @@
-"""Plants a pattern in the builder, as it is or mutated into a near miss."""
+"""Plants a built-in pattern on the tensors at hand, as it is or as a near miss."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 
-from grapple import expr
-from grapple.analysis.terms import Operand
 from grapple.analysis.validation import CheckedGraph
-from grapple.errors import GrappleError
 from grapple.model import dtypes
 from grapple.model.attrs import Attrs
 from grapple.model.dtypes import Array
@@ -21,33 +17,22 @@ from grapple.yielders.generator.motifs.twins import changed_attrs, changed_const
 from grapple.yielders.generator.operands import Picker
 from grapple.yielders.generator.related_ops import KIN, words
 from grapple.yielders.generator.values import Value
+from grapple.yielders.patterns import examples_in
 
 _MUTATIONS = words("constant*3 op*4 attr*2 shape*2 order role share port repeat")
 _OTHER_KINDS = (dtypes.int32, dtypes.complex64)
 
 
 class Pattern:
-    """The nodes behind one fetch of an example. They must be pure ops, Consts and inputs."""
+    """The nodes behind one fetch of a built-in example: pure ops, Consts and inputs."""
 
-    def __init__(self, name: str, nodes: list[Node], feed: dict[Ref, Array]) -> None:
-        self.name, self.nodes, self.feed = name, nodes, feed
+    def __init__(self, nodes: list[Node], feed: dict[Ref, Array]) -> None:
+        self.nodes, self.feed = nodes, feed
         self.ops = {node.op for node in nodes} - {"Const", "Placeholder"}
-        registry = all_ops()
-        self.is_pure = all(name in registry and registry[name].pure for name in self.ops)
 
 
-def patterns_of(example: Any, name: str = "") -> list[Pattern]:
-    """From a rule, a set of rules, an expression or an item."""
-    if hasattr(example, "rules"):
-        return [pattern for rule in example.rules for pattern in patterns_of(rule)]
-    if hasattr(example, "example"):
-        return patterns_of(example.example, example.name)
-    if isinstance(example, Operand | tuple):
-        example = expr.item(*(example if isinstance(example, tuple) else (example,)))
-    if not isinstance(example, GrapplerItem):
-        raise GrappleError(f"a pattern must be a rule, an expression or an item, not {example!r}")
+def _patterns_of(example: GrapplerItem) -> list[Pattern]:
     graph = CheckedGraph(example.graph)
-    graph.check_item(example)
     feed = {parse_ref(n): graph.feed_value(parse_ref(n), v) for n, v in example.feed.items()}
     ordered, found = topological(graph.nodes), []
     for fetch in example.fetch:
@@ -55,17 +40,21 @@ def patterns_of(example: Any, name: str = "") -> list[Pattern]:
         if root.op == "Identity" and root.name.startswith("out"):
             root = graph.nodes[root.inputs[0].node]
         needed = needed_nodes(graph.nodes, [root.name])
-        found.append(Pattern(name or example.id, [n for n in ordered if n.name in needed], feed))
-    return found
+        found.append(Pattern([node for node in ordered if node.name in needed], feed))
+    return [pattern for pattern in found if all(all_ops()[name].pure for name in pattern.ops)]
+
+
+@cache
+def built_in_examples() -> list[GrapplerItem]:
+    """Those of our own rules, and of Grappler's rewrites that we leave out."""
+    from grapple.passes import all_rules, arithmetic
+
+    return list(examples_in([*all_rules(), *arithmetic.UNUSED_PATTERNS]))
 
 
 @cache
 def built_in_patterns() -> list[list[Pattern]]:
-    """The examples of our own rules, and of Grappler's rewrites that we leave out, by rule."""
-    from grapple.passes import all_rules, arithmetic
-
-    groups = [patterns_of(example) for example in [*all_rules(), *arithmetic.UNUSED_PATTERNS]]
-    return [pure for group in groups if (pure := [pattern for pattern in group if pattern.is_pure])]
+    return [group for example in built_in_examples() if (group := _patterns_of(example))]
 
 
 class _Planting:

@@ -9,7 +9,7 @@ from grapple.model import dtypes
 from grapple.model.dtypes import Array
 from grapple.model.nodes import Form
 from grapple.ops import all_ops
-from grapple.ops.forms import checked_ports, compute
+from grapple.ops.forms import checked_ports, compute, flatten
 from grapple.ops.sampling import Draw
 from grapple.yielders.generator.menu import Menu
 from grapple.yielders.generator.values import Value
@@ -34,6 +34,9 @@ class Screen:
                 return []
             arrays.append(x.value)
         if all_ops()[name].family == "conv" and _upsets_onednn(name, inputs):
+            return []
+        is_first = str(form.get("data_format")).startswith("NC")
+        if is_first and "channels-first" not in self._menu.features:
             return []
         values = compute(form, arrays)
         for y in values:
@@ -65,7 +68,13 @@ def _fits(form: Form, inputs: Sequence[Value]) -> bool:
         ports = checked_ports(form)
     except InvalidGraphError:
         return False
-    return ports is not None and ports[0] == [x.dtype for x in inputs]
+    if ports is None or ports[0] != [x.dtype for x in inputs]:
+        return False
+    record = all_ops()[form.op]  # Import refuses some ranks that a kernel would take.
+    given = record.signature.group(inputs, form) if record.ranks else []
+    return all(
+        x.value.ndim in ranks for i, ranks in record.ranks.items() for x in flatten([given[i]])
+    )
 
 
 def _upsets_onednn(convolution: str, inputs: Sequence[Value]) -> bool:

@@ -63,6 +63,14 @@ class Recorded:
             del self.values[ref]
 
     @cached_property
+    def largest(self) -> int:
+        return max((value.size for value in self.values.values()), default=0)
+
+    @cached_property
+    def is_pure(self) -> bool:
+        return all((record := ops.find(node.op)) and record.pure for node in self.order)
+
+    @cached_property
     def outputs(self) -> set[str]:
         """The Identity nodes that only stand in front of a fetch."""
         read = {name for node in self.order for name in node.predecessors()}

@@ -1,0 +1,108 @@
+"""What a campaign has learnt about its target. It stays within a fixed size."""
+
+import base64
+import zlib
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from grapple.files import item_format
+from grapple.files.writing import serialize
+from grapple.model.item import GrapplerItem
+from grapple.protos import MetaGraphDef
+from grapple.yielders.extraction import Recorded
+
+LEADS = ""  # In place of a way: graphs that took the pass further, although it didn't fire.
+_MAX_PER_WAY, _MAX_ITEMS, _MAX_WAYS, _MAX_SYMPTOMS = 96, 1500, 5000, 4000
+_FEATURE_BITS = 17
+
+
+class Trigger(NamedTuple):
+    """A fact that makes the pass go wrong, in a graph with ops of these families."""
+
+    fact: str
+    families: frozenset[str]
+    kind: str  # of the verdict
+    cause: str
+
+
+@dataclass
+class Corpus:
+    """Also the news of one job, which `add` then takes in."""
+
+    items: dict[str, list[bytes]] = field(default_factory=dict)  # by the way in which it fired
+    ways: Counter[str] = field(default_factory=Counter)  # with the mutants made for each
+    seen: set[int] = field(default_factory=set)  # hashes of details and of branches
+    cleared: set[str] = field(default_factory=set)  # the facts of items that it got right
+    probed: set[int] = field(default_factory=set)  # the seeds that were tried
+    triggers: list[Trigger] = field(default_factory=list)
+    symptoms: dict[str, tuple[str, int]] = field(default_factory=dict)  # a cause, and how often
+    lines: set[tuple[int, int]] = field(default_factory=set)  # that ran, with their file's number
+    calls: Counter[str] = field(default_factory=Counter)  # of the pass: `all`, and those `fired`
+
+    def add(self, news: "Corpus") -> None:
+        for way, stored in news.items.items():
+            self._keep(way, stored)
+        if len(self.ways) < _MAX_WAYS:
+            self.ways.update(news.ways)
+        else:
+            self.ways.update({way: n for way, n in news.ways.items() if way in self.ways})
+        self.seen |= news.seen
+        self.cleared |= news.cleared
+        self.probed |= news.probed
+        self.triggers += [trigger for trigger in news.triggers if trigger not in self.triggers]
+        self.symptoms |= news.symptoms
+        for symptom in list(self.symptoms)[:-_MAX_SYMPTOMS] if news.symptoms else ():
+            del self.symptoms[symptom]
+        self.lines |= news.lines
+        self.calls += news.calls
+
+    def _keep(self, way: str, stored: list[bytes]) -> None:
+        kept = self.items[way] = list(dict.fromkeys([*self.items.get(way, ()), *stored]))
+        total = sum(map(len, self.items.values()))
+        while len(kept) > _MAX_PER_WAY or total > _MAX_ITEMS:
+            fullest = max(self.items, key=lambda w: (len(self.items[w]), self.ways[w]))
+            crowd, total = self.items[way if len(kept) > _MAX_PER_WAY else fullest], total - 1
+            del crowd[len(crowd) // 4]  # The first are the plainest, and the last the newest.
+            if not crowd:
+                del self.items[fullest]
+
+    def copy(self) -> "Corpus":
+        return Corpus(**{name: value.copy() for name, value in vars(self).items()})
+
+    def to_json(self) -> dict[str, Any]:
+        data = {k: sorted(v) if isinstance(v, set) else v for k, v in vars(self).items()}
+        texts = {w: [base64.b64encode(x).decode() for x in xs] for w, xs in self.items.items()}
+        triggers = [t._replace(families=sorted(t.families)) for t in self.triggers]  # type: ignore[arg-type]
+        return data | {"items": texts, "triggers": triggers}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Corpus":
+        return cls(
+            {way: list(map(base64.b64decode, texts)) for way, texts in data["items"].items()},
+            Counter(data["ways"]),
+            *(set(data[name]) for name in ("seen", "cleared", "probed")),
+            [Trigger(fact, frozenset(ops), *rest) for fact, ops, *rest in data["triggers"]],
+            {symptom: (cause, times) for symptom, (cause, times) in data["symptoms"].items()},
+            set(map(tuple, data["lines"])),
+            Counter(data["calls"]),
+        )
+
+
+def feature(text: str) -> int:
+    """The same in every process, unlike `hash`."""
+    return zlib.crc32(text.encode()) >> 32 - _FEATURE_BITS
+
+
+def packed(item: GrapplerItem) -> bytes:
+    return serialize(item)
+
+
+def unpacked(stored: bytes) -> GrapplerItem:
+    return item_format.from_meta_graph(MetaGraphDef.FromString(stored))
+
+
+@lru_cache(maxsize=256)
+def recorded(stored: bytes) -> Recorded:
+    return Recorded(unpacked(stored))

@@ -1,0 +1,173 @@
+"""What is true of a small graph, in words. A fault's trigger is one of these facts."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from grapple import ops
+from grapple.model import dtypes
+from grapple.model.attrs import format_attr
+from grapple.model.dtypes import Array
+from grapple.model.nodes import Node, Ref, parse_ref
+from grapple.model.order import PLACEHOLDERS
+from grapple.ops.shapes import is_known
+from grapple.yielders.extraction import Recorded
+from grapple.yielders.mutants.attrs import WINDOWS, settings
+from grapple.yielders.mutants.constants import argument, is_index
+from grapple.yielders.mutants.draft import left_out_attrs
+
+# Where one change makes several facts untrue, the lowest rank names it.
+LEFT_OUT, LAYOUT, TYPE, ATTR, WIRING, INDEX, SHAPE, CONSTANT, USUAL = range(9)
+_NOUNS = {
+    "conv": "the convolution",
+    "batchnorm": "the batch norm",
+    "add": "the sum",
+    "mul": "the product",
+    "matmul": "the matrix product",
+    "compare": "the comparison",
+    "reduce": "the reduction",
+    "Const": "a constant",
+    "Placeholder": "an input",
+    "EnsureShape": "an input",
+}
+_KINDS = {"i": "integers", "u": "integers", "c": "complex numbers", "b": "booleans", "O": "strings"}
+
+
+def family(op: str) -> str:
+    return record.family or op if (record := ops.find(op)) else op
+
+
+def families(graph: Recorded) -> frozenset[str]:
+    return frozenset(family(node.op) for node in _working(graph)) - {"Identity"}
+
+
+def _noun(node: Node) -> str:
+    return _NOUNS.get(family(node.op)) or f"the {family(node.op)}"
+
+
+def _working(graph: Recorded) -> list[Node]:
+    nodes = map(graph.nodes.__getitem__, graph.working)
+    return [node for node in nodes if node.op != "EnsureShape" and ops.find(node.op)]
+
+
+def facts(graph: Recorded) -> dict[str, int]:
+    """Each with its rank."""
+    found = dict(_of_wiring(graph))
+    for node in _working(graph):
+        found.update(_of_attrs(node))
+        found.update(_of_operands(graph, node))
+    return found
+
+
+def _of_attrs(node: Node) -> Iterator[tuple[str, int]]:
+    defaults, own = ops.all_ops()[node.op].signature.defaults, settings(node)
+    for key in left_out_attrs(node):
+        yield f"{key} is left out", LEFT_OUT
+    for key, value in own.items():
+        numbers = value if type(value) is tuple else (value,)
+        if key == "data_format":
+            yield from [("channels come first", LAYOUT)] * value.startswith("NC")
+        elif isinstance(value, bool | str):
+            yield f"{key}={value}", USUAL if defaults.get(key) == value else ATTR
+        elif not all(type(x) in (int, float) for x in numbers):
+            continue
+        elif min(numbers, default=0) < 0:
+            yield f"{key} is negative", ATTR
+        elif key in WINDOWS:
+            yield from [(f"{key} is above 1", ATTR)] * (max(numbers, default=0) > 1)
+        elif key in defaults and value != defaults[key]:
+            yield f"{key} is not {format_attr(defaults[key])}", ATTR
+
+
+def _of_wiring(graph: Recorded) -> Iterator[tuple[str, int]]:
+    nodes, fetched = graph.nodes, [parse_ref(name) for name in graph.item.fetch]
+    reads = Counter([*(ref for node in graph.order for ref in set(node.inputs)), *fetched])
+    for ref, count in reads.items():
+        node, record = nodes[ref.node], ops.find(nodes[ref.node].op)
+        if count > 1:
+            yield f"{_noun(node)} has a second reader", WIRING
+        elif ref in fetched and ref.node not in graph.outputs:
+            yield f"{_noun(node)} is fetched", WIRING
+        if ref.port and record and len(record.signature.outputs) > 1:
+            yield f"a side output of {_noun(node)} is read", ATTR
+        if ref in graph.feed and node.op not in PLACEHOLDERS:
+            yield "an inner tensor is fed", ATTR
+    for node in graph.order:
+        yield from [("there is a control edge", ATTR)] * bool(node.controls)
+        yield from [("a node has a device", WIRING)] * bool(node.device)
+        if len(set(node.inputs)) < len(node.inputs):
+            yield f"{_noun(node)} reads one tensor twice", WIRING
+        if node.op in PLACEHOLDERS and not is_known(node.attrs["shape"].dims):
+            yield "a size is unknown", SHAPE
+
+
+def _of_operands(graph: Recorded, node: Node) -> Iterator[tuple[str, int]]:
+    record, shapes = ops.all_ops()[node.op], []
+    for position, ref in enumerate(node.inputs):
+        if (x := graph.values.get(ref)) is None:
+            continue
+        name = argument(node, position).name
+        if is_index(node, position):
+            yield from _of_index(name, x, record.family)
+            continue
+        shapes.append(x.shape)
+        if graph.nodes[ref.node].op == "Const" and ref not in graph.feed:
+            yield from _of_constant(x)
+        elif ref in graph.feed or graph.nodes[ref.node].op == "EnsureShape":
+            yield from [("the batch is above 1", SHAPE)] * (x.ndim > 3 and len(x) > 1)
+            yield from [("an input is a scalar", SHAPE)] * (not x.ndim)
+        yield from [("a tensor is empty", INDEX)] * (not x.size)
+        if x.dtype != dtypes.float32:
+            size = "16-bit floats" if x.dtype.itemsize == 2 else "64-bit floats"
+            yield f"it computes with {_KINDS.get(x.dtype.kind, size)}", TYPE
+    if record.has(ops.Trait.ELEMENTWISE) and len({shape for shape in shapes if shape}) > 1:
+        yield f"{_noun(node)} broadcasts", CONSTANT
+    if record.family == "conv" and len(shapes) == 2 and min(map(len, shapes)) > 2:
+        depth = shapes[0][1 if node.attrs["data_format"].startswith("NC") else -1]
+        yield from [("the convolution is grouped", SHAPE)] * (depth != shapes[1][-2])
+
+
+def _of_index(name: str, x: Array, kind: str) -> Iterator[tuple[str, int]]:
+    if x.dtype == dtypes.int64:
+        yield f"{name} is int64", TYPE
+    if (x < 0).any():
+        yield f"{name} is negative", INDEX
+    if kind == "pad" and x.shape == (4, 2) and x[[0, -1]].any():
+        yield "the batch or the channels are padded", INDEX
+
+
+def _of_constant(x: Array) -> Iterator[tuple[str, int]]:
+    if not x.ndim:
+        yield "a constant is a scalar", CONSTANT
+    elif x.ndim > 1 and x.shape[0] == 1 and x.size == max(x.shape):
+        yield "a constant has leading axes of size 1", SHAPE
+    if dtypes.is_inexact(x.dtype) and not np.isfinite(x).all():
+        yield "a constant is not finite", INDEX
+    if x.dtype in dtypes.REALS and (x < 0).any():
+        yield "a constant is negative", CONSTANT
+
+
+def details(graph: Recorded) -> Iterator[str]:
+    """Finer than the facts, and not for reading: a graph with a new one is worth a check."""
+    sizes: dict[int, int] = {0: 0, 1: 1}
+    readers = Counter(ref.node for node in graph.order for ref in node.inputs)
+    for node in _working(graph):
+        yield f"{node.op} {min(readers[node.name], 2)} {len(node.inputs)} {len(node.controls)}"
+        for key, value in settings(node).items():
+            yield f"{node.op} {key} {np.sign(value) if type(value) is float else value}"
+        if (y := graph.values.get(Ref(node.name))) is not None:
+            yield f"{node.op} gives {y.dtype} {y.ndim}"
+        for position, ref in enumerate(node.inputs):
+            source, x = graph.nodes[ref.node], graph.values.get(ref)
+            yield f"{node.op} {position} from {source.op} {ref.port}"
+            if x is None:
+                continue
+            sizes = {0: 0, 1: 1} if not position else sizes
+            outline = [sizes.setdefault(dim, len(sizes)) for dim in x.shape]
+            yield f"{node.op} {position} shaped {outline}"
+            if source.op == "Const" and x.size and x.dtype in dtypes.REALS:
+                low, high = float(x.min()), float(x.max())
+                kind = np.sign(low), np.sign(high), low == high, high > 1, abs(high) == 1
+                exact = x.dtype.kind == "i" and x.size <= 8
+                yield f"{node.op} {position} is {x.tolist() if exact else kind}"

@@ -1,0 +1,146 @@
+"""Reads a Python pass for what it is looking for: names of ops, numbers, and a rule's examples."""
+
+import math
+import sysconfig
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import grapple
+from grapple import ops
+from grapple.errors import GrappleError
+from grapple.model.item import GrapplerItem
+from grapple.yielders.patterns import examples_in
+
+_MAX_OBJECTS = 5000
+_LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
+_OURS = Path(grapple.__file__).parent
+
+
+@dataclass
+class Reading:
+    weights: Counter[str] = field(default_factory=Counter)  # by op: how central it seems
+    runs: list[list[str]] = field(default_factory=list)  # ops, as one function names them in turn
+    numbers: list[float] = field(default_factory=list)
+    lines: dict[str, set[int]] = field(default_factory=dict)  # by file, those that can run
+    examples: list[GrapplerItem] = field(default_factory=list)
+
+
+def read(stages: Iterable[Any]) -> Reading:
+    """Follows names, closures and attributes, but not into libraries."""
+    reader = _Reader()
+    for stage in stages:
+        if not getattr(stage, "is_built_in", False):
+            reader.follow(stage)
+        for rule in getattr(stage, "rules", [stage] * hasattr(stage, "example")):
+            try:
+                reader.found.examples += examples_in(rule)
+            except GrappleError:
+                continue  # A rule without an example of its own may not give a valid one.
+    return reader.found
+
+
+def _code_objects(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _code_objects(constant)
+
+
+def _flat(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, set | frozenset):
+            yield from sorted(_flat(value), key=str)
+        elif isinstance(value, tuple | list):
+            yield from _flat(value[:100])
+        else:
+            yield value
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.found = Reading()
+        self._queue: deque[tuple[Any, int]] = deque()
+        self._seen: dict[int, Any] = {}
+        self._home: Path | None = None
+        self._names: set[str] = {"__init__", "__call__", "run"}
+        self._spaces: list[tuple[dict[str, Any], int]] = []  # of classes and modules
+
+    def follow(self, stage: Any) -> None:
+        self._home = None
+        self._queue.append((stage, 0))
+        while self._queue and len(self._seen) < _MAX_OBJECTS:
+            value, depth = self._queue.popleft()
+            if id(value) not in self._seen:
+                self._seen[id(value)] = value
+                self._visit(value, depth)
+            if not self._queue:  # Only the members that some code names are within reach.
+                members = ((s[k], d) for s, d in self._spaces for k in s if k in self._names)
+                self._queue += (member for member in members if id(member[0]) not in self._seen)
+
+    def _is_the_users(self, file: str) -> bool:
+        path = Path(file)
+        if not path.is_file() or path.is_relative_to(_OURS):
+            return False
+        self._home = self._home or path
+        return path == self._home or not any(map(path.is_relative_to, _LIBRARIES))
+
+    def _visit(self, value: Any, depth: int) -> None:
+        inner: Iterable[Any] = ()
+        if isinstance(value, FunctionType):
+            if self._is_the_users(value.__code__.co_filename):
+                self._read_function(value, depth)
+            cells = (cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell))
+            inner = *cells, *(value.__defaults__ or ()), *vars(value).values()
+        elif isinstance(value, MethodType):
+            inner = value.__func__, value.__self__
+        elif isinstance(value, partial):
+            inner = value.func, value.args, value.keywords
+        elif isinstance(value, staticmethod | classmethod | property):
+            inner = [value.fget if isinstance(value, property) else value.__func__]
+        elif isinstance(value, type):
+            self._spaces += [(dict(vars(base)), depth) for base in value.__mro__[:-1]]
+        elif isinstance(value, ModuleType):
+            if self._home and self._is_the_users(getattr(value, "__file__", None) or ""):
+                self._spaces.append((dict(vars(value)), depth))
+        elif isinstance(value, str | tuple | list | set | frozenset | dict):
+            inner = list(_flat(value.items() if isinstance(value, dict) else [value]))
+            self._note(inner, depth)
+            inner = [member for member in inner if not isinstance(member, str | int | float)]
+        elif callable(value):
+            inner = type(value), *getattr(value, "__dict__", {}).values()
+        self._queue += ((member, depth) for member in inner)
+
+    def _read_function(self, function: FunctionType, depth: int) -> None:
+        codes = list(_code_objects(function.__code__))
+        names = [name for code in codes for name in code.co_names]
+        self._note([*_flat(code.co_consts for code in codes), *names], depth)
+        self._names.update(names)
+        space = function.__globals__
+        self._queue += ((space[name], depth + 1) for name in names if name in space)
+        lines = self.found.lines.setdefault(function.__code__.co_filename, set())
+        for code in codes:
+            spans = (line for start, _, line in code.co_lines() if start and line)
+            lines.update(line for line in spans if line != code.co_firstlineno)
+
+    def _note(self, values: Iterable[Any], depth: int) -> None:
+        """A name in a long list, or far from the pass itself, says less."""
+        found, values = self.found, list(values)
+        named = [x for x in values if isinstance(x, str) and x[:1].isupper() and ops.find(x)]
+        named = [name for name in dict.fromkeys(named) if name not in ("Const", "Placeholder")]
+        for name in named:
+            found.weights[name] += 1 / (1 + depth) ** 2 / math.sqrt(len(named))  # type: ignore[assignment]
+        found.runs += [named] * (depth < 2 and 1 < len(named) < 12)
+        numbers = (float(x) for x in values if type(x) in (int, float) and 0 < abs(x) < 1e30)
+        found.numbers += [x for x in numbers if depth < 2 and x not in (*found.numbers, 1, -1)]
+
+
+def _is_filled(cell: Any) -> bool:
+    try:
+        return cell.cell_contents is not cell
+    except ValueError:
+        return False

@@ -1,0 +1,166 @@
+"""Chooses the next item. Until one is worth a check, it only calls the pass."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from grapple.aiming import facts
+from grapple.aiming.corpus import LEADS, Corpus, Trigger, feature, packed, recorded
+from grapple.aiming.firing import CRASH, Firing, pieces, sites
+from grapple.aiming.seeds import Seeds
+from grapple.errors import GrappleError
+from grapple.model.item import GrapplerItem
+from grapple.ops.sampling import Draw
+from grapple.verifier.verdict import Verdict
+from grapple.yielders.extraction import Recorded
+from grapple.yielders.mutants import mutant
+
+PLAIN_EVERY = 4
+_MAX_CALLS, _MAX_ATTEMPTS = 24, 100  # for one item
+_SMALL = 14  # ops; a larger graph is cut down before it is mutated
+
+
+class Pick(NamedTuple):
+    item: GrapplerItem
+    firing: Firing
+    graph: Recorded | None = None  # None for a plain random item
+    origin: str = "random"
+    is_new: bool = False
+    suspects: frozenset[str] = frozenset()  # its facts that the pass hasn't yet got right
+
+
+class Search:
+    """It changes `corpus`, and `take_news` gives the same changes for another copy."""
+
+    def __init__(
+        self, seeds: Seeds, corpus: Corpus, call: Callable[[GrapplerItem], Firing]
+    ) -> None:
+        self._seeds, self.corpus, self._fire = seeds, corpus, call
+        self._news = Corpus()
+
+    def take_news(self) -> Corpus:
+        news, self._news = self._news, Corpus()
+        return news
+
+    def _note(self, news: Corpus) -> None:
+        self.corpus.add(news)
+        self._news.add(news)
+
+    def _is_new(self, features: set[int]) -> bool:
+        if unseen := features - self.corpus.seen:
+            self._note(Corpus(seen=unseen))
+        return bool(unseen)
+
+    def _call(self, item: GrapplerItem) -> Firing:
+        found = self._fire(item)
+        lines = {(file, line) for file, _, _, line in found.arcs if line > 0} - self.corpus.lines
+        self._note(Corpus(lines=lines, calls=Counter(all=1, fired=int(bool(found.way)))))
+        return found
+
+    def plain(self, index: int) -> Pick:
+        item = self._seeds.plain[index]
+        return Pick(item, self._call(item))
+
+    def pick(self, index: int, deadline: float = math.inf) -> Pick:
+        """Depends on the index and the corpus alone, unless time runs out."""
+        if index % PLAIN_EVERY == PLAIN_EVERY - 1:
+            return self.plain(index)
+        d, last, calls = Draw(f"aimed {self._seeds.plain.seed}/{index}"), None, 0
+        for _ in range(_MAX_ATTEMPTS):
+            if calls == _MAX_CALLS or (last and time.monotonic() > deadline):
+                break
+            try:
+                graph, origin, parent = self._candidate(d)
+            except GrappleError:
+                continue
+            true = frozenset(facts.facts(graph)) if graph and self.corpus.triggers else None
+            if graph is None or (true and self._is_avoided(graph, true) and d.flip(0.98)):
+                continue
+            graph.item.id, calls = f"aimed:{self._seeds.plain.seed}/{index}", calls + 1
+            found = Pick(graph.item, self._call(graph.item), graph, origin)
+            goes_further = self._is_new({feature(str(arc)) for arc in found.firing.arcs})
+            if not found.firing.way:
+                if (goes_further or origin == "example") and len(graph.working) <= 2 * _SMALL:
+                    self._note(Corpus({LEADS: [packed(graph.item)]}))
+                last = last or found
+                continue
+            true = frozenset(facts.facts(graph)) if true is None else true
+            self._note(Corpus(ways=Counter({found.firing.way: 0} if found.firing.report else {})))
+            way, suspects = found.firing.way, true - self.corpus.cleared
+            is_new = self._is_new({feature(way + x) for x in (*true, *facts.details(graph))})
+            suspects = suspects.difference(facts.facts(parent)) if parent else suspects
+            last = found._replace(is_new=is_new or goes_further, suspects=suspects)
+            if last.is_new or way == CRASH or d.flip(0.25):
+                break
+        return last or self.plain(index)
+
+    def _is_avoided(self, graph: Recorded, true: frozenset[str]) -> bool:
+        present = facts.families(graph)
+        return any(t.fact in true and t.families <= present for t in self.corpus.triggers)
+
+    def known_trigger(self, pick: Pick, verdict: Verdict) -> Trigger | None:
+        """One that explains this fault."""
+        if pick.graph is None or not self.corpus.triggers:
+            return None
+        true, present = facts.facts(pick.graph), facts.families(pick.graph)
+        alike = (t for t in self.corpus.triggers if t.kind == verdict.kind and t.families & present)
+        return next((trigger for trigger in alike if trigger.fact in true), None)
+
+    def _candidate(self, d: Draw) -> tuple[Recorded | None, str, Recorded | None]:
+        """The graph, where it came from, and the one that it is a mutant of."""
+        seeds, corpus = self._seeds, self.corpus
+        ways = [way for way in corpus.items if way != LEADS]
+        # Probing goes in order, so a gap is only that of a job that runs beside this one.
+        number = max(corpus.probed, default=-1) + 1
+        is_own = number < seeds.own and (number < len(seeds.given) or not ways or d.flip())
+        if ways and not is_own and d.flip(0.75):
+            way = min(d.choice(ways), d.choice(ways), key=corpus.ways.__getitem__)
+            stored = corpus.items[way]
+            parent = recorded(d.choice((stored[0], *(d.choice(stored) for _ in range(3)))))
+            self._note(Corpus(ways=Counter([way])))
+            return mutant(parent, seeds.menu, d.random, seeds.changes), "mutant", parent
+        if is_own or (number < len(seeds.items) and d.flip(0.8 if number < 16 else 0.35)):
+            self._note(Corpus(probed={number}))
+            graph = Recorded(seeds.items[number].with_graph(seeds.items[number].graph))
+            return graph if graph.runs else None, "example" if is_own else "block", None
+        if (leads := corpus.items.get(LEADS)) and d.flip():
+            parent = recorded(leads[int(len(leads) * (1 - d.random() ** 2)) % len(leads)])
+            grown = mutant(parent, seeds.menu, d.random, seeds.growth)
+            return grown if grown and len(grown.working) <= 2 * _SMALL else None, "grown", None
+        graph = Recorded(seeds.fresh(d))
+        return graph if graph.is_informative else None, "small", None
+
+    def learn(self, pick: Pick, verdict: Verdict) -> None:
+        """Only what the pass got right is built on."""
+        graph, firing = pick.graph, pick.firing
+        if not firing.way or not verdict.ok:
+            return
+        if graph is not None and pick.origin == "mutant":
+            if pick.is_new:
+                self.keep(graph, firing.way)
+        elif graph is not None and len(graph.working) <= _SMALL and pick.origin != "small":
+            self.keep(graph, firing.way)
+        else:
+            self._cut(pick)
+
+    def keep(self, graph: Recorded, way: str) -> None:
+        fits = len(graph.working) <= 4 * _SMALL
+        stored = {way: [packed(graph.item)]} if fits else {}
+        self._note(Corpus(stored, Counter({way: 0}), cleared=set(facts.facts(graph))))
+
+    def _cut(self, pick: Pick) -> None:
+        whole, d = pick.graph or Recorded(pick.item), Draw(pick.item.id)
+        found = d.shuffled(list(sites(whole, pick.firing).items()))
+        unseen = [(site, name) for site, name in found if feature(site) not in self.corpus.seen]
+        most = 40 if pick.origin == "example" else 2
+        chosen = unseen[:most] or found[: d.flip(0.3 if pick.is_new else 0.1)]
+        self._is_new({feature(site) for site, _ in chosen})
+        cut = list(pieces(whole, pick.firing, [name for _, name in chosen], self._call))
+        for part, firing in cut:
+            self.keep(part, firing.way)
+        # The rest of a block may matter to a mistake.
+        is_wanted = pick.origin != "random" and (pick.origin != "small" or not cut)
+        if is_wanted and chosen and len(whole.working) <= 3 * _SMALL:
+            self.keep(whole, pick.firing.way)

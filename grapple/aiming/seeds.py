@@ -1,0 +1,71 @@
+"""Where the search starts: examples, blocks, and small random graphs of the ops that matter."""
+
+from functools import cached_property
+
+import numpy as np
+
+from grapple import ops
+from grapple.aiming.reading import Reading
+from grapple.errors import GrappleError
+from grapple.model.item import GrapplerItem
+from grapple.ops.sampling import Draw
+from grapple.yielders import mutants, patterns
+from grapple.yielders.extraction import Recorded
+from grapple.yielders.generator.composition import Composer
+from grapple.yielders.generator.operands import Picker
+from grapple.yielders.generator.planting import built_in_examples
+from grapple.yielders.random_graphs import RandomGraphYielder
+
+
+class Seeds:
+    """All that stays the same throughout a search."""
+
+    def __init__(self, plain: RandomGraphYielder, reading: Reading) -> None:
+        self.plain, self.reading, self.files = plain, reading, sorted(reading.lines)
+        self.menu = plain.menu.favouring(reading.weights, reading.numbers)
+        self.changes = mutants.changes_on(self.menu)
+        self.growth = [*self.changes, *mutants.GROWTH]
+        self.given = [pattern.item for pattern in plain.examples]
+        self.given += [plain.model] if plain.model else []
+        self.own = len(self.given) + len(reading.examples)
+
+    @cached_property
+    def items(self) -> list[GrapplerItem]:
+        """The user's and the pass's own first, and then those that seem most like what it seeks."""
+        menu, library = self.plain.menu, []
+        if "blocks" in menu.features:
+            library += [patterns.block(name) for name in patterns.block_names()]
+        if "patterns" in menu.features:
+            library += map(Recorded, built_in_examples())
+        usable = [seed for seed in library if not menu.excess(seed.item, seed.nodes)]
+        # In an order that puts no two alike side by side, for a pass that we can't read.
+        spread = [usable[i] for i in sorted(range(len(usable)), key=lambda i: i * 0.618 % 1)]
+        ranked = sorted(spread, key=self._likeness, reverse=True)
+        return [*self.given, *self.reading.examples, *(seed.item for seed in ranked)]
+
+    def _likeness(self, seed: Recorded) -> float:
+        weights = [self.reading.weights[op] for op in {seed.nodes[n].op for n in seed.working}]
+        return sum(weights) / (2 + sum(weight < 0.1 for weight in weights))
+
+    @cached_property
+    def _composer(self) -> Composer:
+        return Composer(self.menu)
+
+    def fresh(self, d: Draw) -> GrapplerItem:
+        """A motif or two, or a chain of the ops that the pass names."""
+        favoured, number = self.menu.favoured, d.integer(0, 2**30)
+        if not favoured or d.flip(0.6):
+            return self._composer.compose(d.random, number, number, d.choice((2, 3, 4, 6)))
+        chain = [d.choice(favoured) for _ in range(d.integer(1, 3))]
+        if self.reading.runs and d.flip():  # A pass looks from a node back to its inputs.
+            run = [ops.all_ops()[name] for name in d.choice(self.reading.runs) if d.flip(0.75)]
+            chain = [record for record in run[::-1][-4:] if record in favoured] or chain
+        p, x = Picker(self.menu, d.random), None
+        with np.errstate(all="ignore"):
+            for record in chain:
+                x = next((y for _ in range(3) for y in p.grow(record, x)), x)
+            if x is None:
+                raise GrappleError("these ops don't fit together")
+            builder = p.builder
+            del p.builder  # The two point at each other.
+            return builder.finish()

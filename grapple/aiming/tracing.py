@@ -1,0 +1,45 @@
+"""Sees which branches a Python pass takes."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any, TypeAlias
+
+# A file's number, the lines of three callers, and the lines that it goes from and to.
+Arc: TypeAlias = tuple[int, tuple[int, ...], int, int]
+
+
+@contextmanager
+def traced(files: Sequence[str]) -> Iterator[set[Arc]]:
+    """A debugger or a coverage tool gets its turn back afterwards."""
+    arcs: set[Arc] = set()
+    numbers = {file: number for number, file in enumerate(files)}
+
+    def on_call(frame: FrameType, event: str, _: Any) -> Any:
+        if (file := numbers.get(frame.f_code.co_filename)) is None:
+            return None
+        callers: tuple[int, ...] = ()
+        caller, last = frame.f_back, 0
+        while caller and len(callers) < 3 and caller.f_code.co_filename in numbers:
+            callers, caller = (*callers, caller.f_lasti), caller.f_back
+
+        def on_line(frame: FrameType, event: str, result: Any) -> Any:
+            nonlocal last
+            # Matching code says no by what it returns, often without a branch of its own.
+            line = frame.f_lineno if event == "line" else -(result is None or result is False)
+            arcs.add((file, callers, last, line))
+            last = line
+            return on_line
+
+        return on_line
+
+    if not files:
+        yield arcs
+        return
+    other = sys.gettrace()
+    sys.settrace(on_call)
+    try:
+        yield arcs
+    finally:
+        sys.settrace(other)

@@ -1,0 +1,39 @@
+"""How much of the pass a campaign has tested."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+
+from grapple.aiming.corpus import Corpus
+from grapple.reports.text import counted
+
+
+@dataclass
+class Reach:
+    calls: int = 0  # of the pass, with those that only explored
+    fired: int = 0
+    ways: list[str] = field(default_factory=list)  # each says which ops became which
+    never_ran: dict[str, str] = field(default_factory=dict)  # by file, such as "12-14, 20"
+
+    @classmethod
+    def of(cls, parts: Iterable[Corpus], lines: dict[str, set[int]]) -> "Reach":
+        reach, ran = cls(), set[tuple[int, int]]()
+        for part in parts:
+            reach.calls += part.calls["all"]
+            reach.fired += part.calls["fired"]
+            reach.ways = sorted({*reach.ways, *part.ways})
+            ran |= part.lines
+        for number, file in enumerate(sorted(lines)):
+            runs = groupby(sorted(lines[file]), lambda line, n=number: (n, line) in ran)  # type: ignore[misc]
+            idle = (list(run) for has_run, run in runs if not has_run)
+            spans = [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in idle]
+            reach.never_ran[Path(file).name] = ", ".join(spans)
+        return reach
+
+    def rows(self) -> Iterator[tuple[str, str]]:
+        ways = f", in {counted(len(self.ways), 'way')}" * bool(self.ways)
+        yield "the pass fired", f"in {self.fired} of {counted(self.calls, 'call')}{ways}"
+        if self.never_ran:
+            files = [f"{file}: {spans}" for file, spans in self.never_ran.items() if spans]
+            yield "lines that never ran", "; ".join(files) or "none"

@@ -1,0 +1,60 @@
+"""Makes a pass of a rewriter that was written for TensorFlow's own GraphDef."""
+
+import inspect
+import re
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from grapple.engines.bridge import tensorflow
+from grapple.errors import GrappleError
+from grapple.model import dtypes
+from grapple.model.item import GrapplerItem
+from grapple.model.nodes import parse_ref
+from grapple.passes import Pass
+
+
+def _outputs(item: GrapplerItem) -> list[str]:
+    fed = {parse_ref(name).node for name in item.feed}
+    fetched = [parse_ref(name).node for name in item.fetch]
+    return list(dict.fromkeys([*fetched, *sorted(item.nodes_to_preserve() - fed)]))
+
+
+# What a required parameter gets, by its name.
+_BY_NAME: dict[str, Callable[[GrapplerItem], Any]] = {
+    "output|fetch|dest_nodes|protected": _outputs,
+    "placeholder_type": lambda item: [dtypes.NUMBER_OF[x.dtype] for x in item.feed.values()],
+    "input|feed": lambda item: [parse_ref(name).node for name in item.feed],
+}
+
+
+def graph_def_pass(rewriter: Callable[..., Any], /, name: str = "", **arguments: Any) -> Pass:
+    """`rewriter` takes TensorFlow's GraphDef first. It returns one, or edits that one in place.
+
+    Another required parameter gets the names of the outputs, or of the inputs, or the inputs' types
+    if its own name says so. `arguments` go to it as they are.
+    """
+    own_name = getattr(rewriter, "__name__", type(rewriter).__name__)
+    parameters = list(inspect.signature(rewriter).parameters.values())[1:]
+    wanted = {}
+    for parameter in parameters:
+        is_open = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        is_needed = parameter.default is parameter.empty or "protected" in parameter.name
+        if is_needed and not is_open and parameter.name not in arguments:
+            fits = [get for words, get in _BY_NAME.items() if re.search(words, parameter.name)]
+            if not fits:
+                raise GrappleError(
+                    f"can't tell what to give {own_name} as {parameter.name!r}; write "
+                    f"grapple.graph_def_pass({own_name}, {parameter.name}=...) and name that"
+                )
+            wanted[parameter.name] = fits[0]
+    tensorflow()
+    theirs = import_module("tensorflow.core.framework.graph_pb2").GraphDef
+
+    def run(item: GrapplerItem) -> Any:
+        graph = theirs.FromString(item.graph.SerializeToString())
+        result = rewriter(graph, **{key: get(item) for key, get in wanted.items()}, **arguments)
+        return graph if result is None else result
+
+    run.__name__ = name or own_name
+    return run

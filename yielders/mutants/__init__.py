@@ -1,0 +1,84 @@
+"""Near misses of a small item: the same graph, but for one to three changes."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from grapple.errors import GrappleError
+from grapple.ops.sampling import Source
+from grapple.yielders.extraction import Recorded
+from grapple.yielders.generator.menu import Menu
+from grapple.yielders.mutants import attrs, constants, operators, shapes, wiring
+from grapple.yielders.mutants.draft import Draft, NoSite
+
+Change: TypeAlias = Callable[[Draft], None]
+
+# Each with its weight, and the feature that it needs.
+_CHANGES: list[tuple[Change, int, str]] = [
+    (attrs.other_value, 16, ""),
+    (attrs.left_out, 3, "left-out-attrs"),
+    (attrs.other_layout, 3, "channels-first"),
+    (constants.other_integers, 10, ""),
+    (constants.other_numbers, 10, ""),
+    (constants.other_rank, 7, ""),
+    (constants.other_dtype, 8, ""),
+    (constants.other_index_type, 2, ""),
+    (constants.other_role, 3, ""),
+    (shapes.one_size, 4, ""),
+    (shapes.equal_sizes, 4, ""),
+    (shapes.one_axis, 7, ""),
+    (shapes.other_rank, 3, ""),
+    (shapes.unknown_sizes, 3, "unknown-dims"),
+    (wiring.swapped, 4, ""),
+    (wiring.untied, 4, ""),
+    (wiring.tied, 3, ""),
+    (wiring.second_reader, 5, ""),
+    (wiring.side_output, 2, "side-outputs"),
+    (wiring.other_fetch, 3, ""),
+    (wiring.control_edge, 3, "control-edges"),
+    (wiring.inner_feed, 2, "inner-feeds"),
+    (wiring.other_device, 1, "devices"),
+    (operators.inserted, 5, ""),
+    (operators.bypassed, 2, ""),
+    (operators.related, 7, ""),
+    (operators.regrown, 3, ""),
+    (operators.other_operand, 4, ""),
+    (operators.twin, 2, ""),
+]
+# Those that can take an oddity away again, and add no op.
+UNDOING: Sequence[Change] = [
+    *[attrs.other_value, constants.other_integers, constants.other_rank, shapes.one_axis] * 3,
+    *[constants.other_dtype, constants.other_numbers, wiring.other_fetch, attrs.left_out] * 2,
+    *(attrs.other_layout, constants.other_index_type, shapes.one_size, shapes.unknown_sizes),
+    *(shapes.other_rank, wiring.untied, wiring.control_edge, wiring.inner_feed),
+    *(wiring.other_device, wiring.side_output),
+]
+# For a graph on which the pass doesn't fire yet.
+GROWTH: Sequence[Change] = [operators.inserted] * 30 + [operators.related] * 10
+
+
+def changes_on(menu: Menu) -> list[Change]:
+    """Each as often as its weight."""
+    usable = (entry for entry in _CHANGES if not entry[2] or entry[2] in menu.features)
+    return [change for change, weight, _ in usable for _ in range(weight)]
+
+
+def mutant(
+    parent: Recorded, menu: Menu, source: Source, changes: Sequence[Change], most: int = 3
+) -> Recorded | None:
+    """None if the result is invalid, doesn't run, or leaves more open than its parent does."""
+    draft = Draft(parent, menu, source)
+    wanted = min(draft.p.choice((1, 1, 1, 2, 2, 3)), most)
+    try:
+        with np.errstate(all="ignore"):
+            for _ in range(4 * wanted):
+                try:
+                    draft.p.choice(changes)(draft)
+                except NoSite:
+                    continue
+                if not (wanted := wanted - 1):
+                    break
+            return draft.finish()
+    except GrappleError:
+        return None

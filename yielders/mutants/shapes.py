@@ -1,0 +1,85 @@
+"""Changes to the shapes of the data. Nothing repairs a graph that no longer fits."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from grapple.model import dtypes
+from grapple.model.nodes import Ref
+from grapple.model.order import PLACEHOLDERS
+from grapple.model.tensors import is_uniform
+from grapple.yielders.mutants.constants import data, indices
+from grapple.yielders.mutants.draft import Draft
+
+
+def _resize(d: Draft, ref: Ref, shape: tuple[int, ...]) -> None:
+    """The values keep their signs, as one may be a variance, but no row repeats another."""
+    old = d.values[ref]
+    if shape == old.shape:
+        return
+    new = np.resize(old, shape) if old.size else d.p.values(shape, old.dtype, 0)
+    if new.size > old.size > 0 and dtypes.is_inexact(old.dtype) and not is_uniform(old):
+        new = np.asarray(new * d.p.uniform(shape, 0.5, 1.5, old.dtype))
+    d.set_leaf(ref, new)
+
+
+def _map_sizes(d: Draft, sizes: Mapping[int, int]) -> None:
+    for ref, value in data(d).items():
+        _resize(d, ref, tuple(sizes.get(dim, dim) for dim in value.shape))
+    if d.p.flip(0.4):  # A constant may spell a size out.
+        for ref, value in indices(d).items():
+            spelled = [sizes.get(x, x) if x > 1 else x for x in value.ravel().tolist()]
+            d.set_leaf(ref, np.array(spelled, value.dtype).reshape(value.shape))
+
+
+def _sizes(d: Draft) -> list[int]:
+    return sorted({dim for value in data(d).values() for dim in value.shape})
+
+
+def one_size(d: Draft) -> None:
+    """All dimensions of one size change together, as they most likely have to match."""
+    old = d.pick(_sizes(d))
+    _map_sizes(d, {old: d.pick(n for n in (1, 1, 1, 2, 3, 0, old + 1, *_sizes(d)) if n != old)})
+
+
+def equal_sizes(d: Draft) -> None:
+    """Then a wrong axis still gives the right shape."""
+    sizes = _sizes(d)
+    new = d.pick(n for n in (2, 3, *sizes) if 1 < n < 7)
+    _map_sizes(d, {old: new for old in sizes if old > 1 or d.p.flip(0.3)})
+
+
+def _inputs_like(d: Draft, ref: Ref) -> list[Ref]:
+    alike = [r for r in d.feed if d.values[r].ndim == d.values[ref].ndim]
+    return alike if ref in d.feed and d.p.flip(0.4) else [ref]
+
+
+def one_axis(d: Draft) -> None:
+    leaves = [ref for ref, value in data(d).items() if value.ndim]
+    ref = d.pick(leaves + [ref for ref in leaves if ref in d.feed] * 2)
+    shape = d.values[ref].shape
+    axis = d.p.choice((0, len(shape) - 1, d.p.integer(0, len(shape) - 1)))
+    old = shape[axis]
+    new = d.pick(n for n in (1, 1, 1, 2, old * 2, old + 1, -(-old // 2)) if n != old)
+    for each in _inputs_like(d, ref):
+        was = d.values[each].shape
+        _resize(d, each, (*was[:axis], new, *was[axis + 1 :]))
+
+
+def other_rank(d: Draft) -> None:
+    ref, size = d.pick(ref for ref in data(d) if ref in d.feed), d.p.choice((1, 2))
+    way = d.p.integer(0, 4)
+    for each in _inputs_like(d, ref):
+        was = d.values[each].shape
+        _resize(d, each, ((size, *was), (*was, size), was[1:], was[:-1], ())[way])
+
+
+def unknown_sizes(d: Draft) -> None:
+    """Or known ones again."""
+    inputs = [ref for ref in d.feed if d.nodes[ref.node].op in PLACEHOLDERS]
+    way = d.p.integer(0, 4)
+    for ref in inputs if d.p.flip() else [d.pick(inputs)]:
+        axes = range(d.values[ref].ndim)
+        some = [d.p.flip() for _ in axes]
+        ways = None, some, [not i for i in axes], [True] * len(axes), [False] * len(axes)
+        d.set_leaf(ref, d.values[ref], ways[way])
