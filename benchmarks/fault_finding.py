@@ -1,10 +1,11 @@
-"""How many random items it takes to catch each deliberately faulty pass.
+"""How many items it takes to catch each deliberately faulty pass.
 
-    python -m benchmarks.fault_finding [NAME ...] [--seed N]
+    python -m benchmarks.fault_finding [NAME ...] [--seed N] [--plain]
     python -m benchmarks.fault_finding --shrink [NAME ...]
 
-`--shrink` finds each fault through Hypothesis, and counts the nodes of the shrunk item. Each
-fails if one of the goals that it prints is missed.
+The items are aimed at each pass, and with `--plain` they are random. `--shrink` finds each fault
+through Hypothesis, and counts the nodes of the shrunk item. Each fails if one of the goals that it
+prints is missed.
 """
 
 import argparse
@@ -21,7 +22,13 @@ from benchmarks.faulty_passes import FAULTY, LEGAL
 from benchmarks.faulty_passes.catalog import Pass
 from benchmarks.verdict_rates import met
 from grapple import strategies
+from grapple.aiming.corpus import Corpus
+from grapple.aiming.pool import explored
+from grapple.aiming.reading import read
+from grapple.aiming.seeds import Seeds
 from grapple.model.item import GrapplerItem
+from grapple.targets.checking import Runner
+from grapple.targets.running import check_of
 from grapple.testing import assert_preserves
 from grapple.verifier.verdict import Verdict
 from grapple.yielders import RandomGraphYielder
@@ -56,6 +63,34 @@ def first_fault(run: Pass, items: Iterable[GrapplerItem]) -> tuple[int, int, Ver
 def verdicts(run: Pass, items: Iterable[GrapplerItem]) -> dict[int, Verdict]:
     """By index, for the items that the pass changed."""
     return {i: v for i, item in enumerate(items) if (v := judge(run, item)) is not None}
+
+
+def aimed(run: Pass, seed: int) -> tuple[int, int, Verdict | None]:
+    """How many items were tried, how many calls of the pass those took, and the fault if any."""
+    check, corpus = check_of(run), Corpus()
+    seeds = Seeds(RandomGraphYielder(seed), read(check.target.python()))
+    found = islice(explored(Runner(check), seeds, corpus), ITEMS)
+    faults = ((tried, verdict) for tried, (_, verdict) in enumerate(found, 1) if verdict.is_fault)
+    tried, fault = next(faults, (ITEMS, None))
+    return tried, corpus.calls["all"], fault
+
+
+def aiming(names: Sequence[str], seed: int) -> dict[str, bool]:
+    print(f"{'pass':32}{'items':>6}{'calls':>7}  verdict")
+    costs, alarms = [], 0
+    for name in names:
+        tried, calls, fault = aimed(FAULTY[name].run if name in FAULTY else LEGAL[name], seed)
+        costs += [(tried, calls)] * (fault is not None and name in FAULTY)
+        alarms += fault is not None and name in LEGAL
+        result = fault.kind if fault else "MISSED" if name in FAULTY else "legal"
+        print(f"{name:32}{tried:6}{calls:7}  {result}", flush=True)
+    faulty = len(FAULTY.keys() & names)
+    items, calls = map(statistics.median_high, zip(*costs or [(0, 0)]))
+    return {
+        f"all but 4 caught in {ITEMS} items ({len(costs)} of {faulty})": faulty - len(costs) <= 4,
+        f"a median of at most 20 items ({items}, which took {calls} calls)": items <= 20,
+        f"no alarm on a legal pass ({alarms})": not alarms,
+    }
 
 
 def shrunk(run: Pass) -> GrapplerItem | None:
@@ -134,6 +169,7 @@ def shrinking(names: Sequence[str]) -> dict[str, bool]:
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", help="passes to run; all by default")
+    parser.add_argument("--plain", action="store_true", help="random items, aimed at nothing")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--seed", type=int, default=0, help="of the random items")
     mode.add_argument("--shrink", action="store_true", help="find and shrink through Hypothesis")
@@ -142,7 +178,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if unknown := [name for name in options.names if name not in known]:
         parser.error(f"unknown pass {unknown[0]!r}; choose from {', '.join(known)}")
     names = options.names or known
-    return 0 if met(shrinking(names) if options.shrink else catching(names, options.seed)) else 1
+    measure = catching if options.plain else aiming
+    return 0 if met(shrinking(names) if options.shrink else measure(names, options.seed)) else 1
 
 
 if __name__ == "__main__":

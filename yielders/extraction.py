@@ -6,6 +6,8 @@ from copy import copy
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
+
 from grapple import ops
 from grapple.analysis.frames import find_frames, output_frame
 from grapple.analysis.functions import Library
@@ -63,8 +65,14 @@ class Recorded:
             del self.values[ref]
 
     @cached_property
+    def tensors(self) -> dict[Ref, Array]:
+        """The `values`, and those of the constants."""
+        stored = {Ref(n.name): n.attrs["value"] for n in self.order if n.op == "Const"}
+        return {ref: x for ref, x in stored.items() if isinstance(x, np.ndarray)} | self.values
+
+    @cached_property
     def largest(self) -> int:
-        return max((value.size for value in self.values.values()), default=0)
+        return max((value.size for value in self.tensors.values()), default=0)
 
     @cached_property
     def is_pure(self) -> bool:

@@ -1,7 +1,7 @@
 """What a campaign has learnt about its target. It stays within a fixed size."""
 
-import base64
 import zlib
+from base64 import b64decode, b64encode
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -13,9 +13,8 @@ from grapple.model.item import GrapplerItem
 from grapple.protos import MetaGraphDef
 from grapple.yielders.extraction import Recorded
 
-LEADS = ""  # In place of a way: graphs that took the pass further, although it didn't fire.
-_MAX_PER_WAY, _MAX_ITEMS, _MAX_WAYS, _MAX_SYMPTOMS = 96, 1500, 5000, 4000
-_FEATURE_BITS = 17
+_MAX_PER_WAY, _MAX_ITEMS, _MAX_WAYS, _MAX_SYMPTOMS, _MAX_LEADS = 96, 1500, 5000, 4000, 300
+FEATURES = (1 << 17) - 1  # as a mask
 
 
 class Trigger(NamedTuple):
@@ -40,6 +39,10 @@ class Corpus:
     symptoms: dict[str, tuple[str, int]] = field(default_factory=dict)  # a cause, and how often
     lines: set[tuple[int, int]] = field(default_factory=set)  # that ran, with their file's number
     calls: Counter[str] = field(default_factory=Counter)  # of the pass: `all`, and those `fired`
+    # By a branch: how deep in the pass's helpers it is, and the smallest graph that took it
+    # although the pass didn't fire. `hits` says how often any graph has taken it since.
+    leads: dict[int, tuple[int, bytes]] = field(default_factory=dict)
+    hits: Counter[int] = field(default_factory=Counter)
 
     def add(self, news: "Corpus") -> None:
         for way, stored in news.items.items():
@@ -56,7 +59,16 @@ class Corpus:
         for symptom in list(self.symptoms)[:-_MAX_SYMPTOMS] if news.symptoms else ():
             del self.symptoms[symptom]
         self.lines |= news.lines
-        self.calls += news.calls
+        self.calls.update(news.calls)
+        self.leads |= news.leads
+        self.hits.update(news.hits)
+        while len(self.leads) > _MAX_LEADS:
+            worst = max(self.leads, key=self.staleness)
+            del self.leads[worst], self.hits[worst]
+
+    def staleness(self, branch: int) -> int:
+        """A rare branch of the pass's own matching is the most promising."""
+        return (4 + self.hits[branch]) * (1 + self.leads[branch][0]) ** 3
 
     def _keep(self, way: str, stored: list[bytes]) -> None:
         kept = self.items[way] = list(dict.fromkeys([*self.items.get(way, ()), *stored]))
@@ -73,26 +85,32 @@ class Corpus:
 
     def to_json(self) -> dict[str, Any]:
         data = {k: sorted(v) if isinstance(v, set) else v for k, v in vars(self).items()}
-        texts = {w: [base64.b64encode(x).decode() for x in xs] for w, xs in self.items.items()}
+        texts = {w: [b64encode(x).decode() for x in xs] for w, xs in self.items.items()}
         triggers = [t._replace(families=sorted(t.families)) for t in self.triggers]  # type: ignore[arg-type]
-        return data | {"items": texts, "triggers": triggers}
+        leads = [(k, depth, b64encode(x).decode()) for k, (depth, x) in self.leads.items()]
+        hits = list(self.hits.items())
+        return data | {"items": texts, "triggers": triggers, "leads": leads, "hits": hits}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Corpus":
         return cls(
-            {way: list(map(base64.b64decode, texts)) for way, texts in data["items"].items()},
+            {way: list(map(b64decode, texts)) for way, texts in data["items"].items()},
             Counter(data["ways"]),
-            *(set(data[name]) for name in ("seen", "cleared", "probed")),
+            set(data["seen"]),
+            set(data["cleared"]),
+            set(data["probed"]),
             [Trigger(fact, frozenset(ops), *rest) for fact, ops, *rest in data["triggers"]],
             {symptom: (cause, times) for symptom, (cause, times) in data["symptoms"].items()},
             set(map(tuple, data["lines"])),
             Counter(data["calls"]),
+            {branch: (depth, b64decode(text)) for branch, depth, text in data["leads"]},
+            Counter(dict(data["hits"])),
         )
 
 
 def feature(text: str) -> int:
     """The same in every process, unlike `hash`."""
-    return zlib.crc32(text.encode()) >> 32 - _FEATURE_BITS
+    return zlib.crc32(text.encode()) & FEATURES
 
 
 def packed(item: GrapplerItem) -> bytes:

@@ -54,9 +54,10 @@ def _working(graph: Recorded) -> list[Node]:
 def facts(graph: Recorded) -> dict[str, int]:
     """Each with its rank."""
     found = dict(_of_wiring(graph))
-    for node in _working(graph):
-        found.update(_of_attrs(node))
-        found.update(_of_operands(graph, node))
+    with np.errstate(all="ignore"):
+        for node in _working(graph):
+            found.update(_of_attrs(node))
+            found.update(_of_operands(graph, node))
     return found
 
 
@@ -105,7 +106,7 @@ def _of_wiring(graph: Recorded) -> Iterator[tuple[str, int]]:
 def _of_operands(graph: Recorded, node: Node) -> Iterator[tuple[str, int]]:
     record, shapes = ops.all_ops()[node.op], []
     for position, ref in enumerate(node.inputs):
-        if (x := graph.values.get(ref)) is None:
+        if (x := graph.tensors.get(ref)) is None:
             continue
         name = argument(node, position).name
         if is_index(node, position):
@@ -156,10 +157,10 @@ def details(graph: Recorded) -> Iterator[str]:
         yield f"{node.op} {min(readers[node.name], 2)} {len(node.inputs)} {len(node.controls)}"
         for key, value in settings(node).items():
             yield f"{node.op} {key} {np.sign(value) if type(value) is float else value}"
-        if (y := graph.values.get(Ref(node.name))) is not None:
+        if (y := graph.tensors.get(Ref(node.name))) is not None:
             yield f"{node.op} gives {y.dtype} {y.ndim}"
         for position, ref in enumerate(node.inputs):
-            source, x = graph.nodes[ref.node], graph.values.get(ref)
+            source, x = graph.nodes[ref.node], graph.tensors.get(ref)
             yield f"{node.op} {position} from {source.op} {ref.port}"
             if x is None:
                 continue
@@ -167,7 +168,7 @@ def details(graph: Recorded) -> Iterator[str]:
             outline = [sizes.setdefault(dim, len(sizes)) for dim in x.shape]
             yield f"{node.op} {position} shaped {outline}"
             if source.op == "Const" and x.size and x.dtype in dtypes.REALS:
-                low, high = float(x.min()), float(x.max())
-                kind = np.sign(low), np.sign(high), low == high, high > 1, abs(high) == 1
+                low, high = min(x.ravel().tolist()), max(x.ravel().tolist())
+                kind = low < 0, high > 0, low == high, high > 1, abs(high) == 1
                 exact = x.dtype.kind == "i" and x.size <= 8
                 yield f"{node.op} {position} is {x.tolist() if exact else kind}"

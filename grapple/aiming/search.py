@@ -7,11 +7,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from grapple.aiming import facts
-from grapple.aiming.corpus import LEADS, Corpus, Trigger, feature, packed, recorded
+from grapple.aiming.corpus import FEATURES, Corpus, Trigger, feature, packed, recorded
 from grapple.aiming.firing import CRASH, Firing, pieces, sites
 from grapple.aiming.seeds import Seeds
 from grapple.errors import GrappleError
 from grapple.model.item import GrapplerItem
+from grapple.model.order import PLACEHOLDERS
 from grapple.ops.sampling import Draw
 from grapple.verifier.verdict import Verdict
 from grapple.yielders.extraction import Recorded
@@ -19,6 +20,7 @@ from grapple.yielders.mutants import mutant
 
 PLAIN_EVERY = 4
 _MAX_CALLS, _MAX_ATTEMPTS = 24, 100  # for one item
+_LIKELY = 24  # So many of the best-fitting blocks come before most else.
 _SMALL = 14  # ops; a larger graph is cut down before it is mutated
 
 
@@ -29,6 +31,7 @@ class Pick(NamedTuple):
     origin: str = "random"
     is_new: bool = False
     suspects: frozenset[str] = frozenset()  # its facts that the pass hasn't yet got right
+    has_grown: bool = False  # whether it is a mutant with more in it than its parent
 
 
 class Search:
@@ -80,10 +83,8 @@ class Search:
                 continue
             graph.item.id, calls = f"aimed:{self._seeds.plain.seed}/{index}", calls + 1
             found = Pick(graph.item, self._call(graph.item), graph, origin)
-            goes_further = self._is_new({feature(str(arc)) for arc in found.firing.arcs})
+            goes_further = self._follow(graph, found.firing, origin == "example")
             if not found.firing.way:
-                if (goes_further or origin == "example") and len(graph.working) <= 2 * _SMALL:
-                    self._note(Corpus({LEADS: [packed(graph.item)]}))
                 last = last or found
                 continue
             true = frozenset(facts.facts(graph)) if true is None else true
@@ -91,10 +92,26 @@ class Search:
             way, suspects = found.firing.way, true - self.corpus.cleared
             is_new = self._is_new({feature(way + x) for x in (*true, *facts.details(graph))})
             suspects = suspects.difference(facts.facts(parent)) if parent else suspects
-            last = found._replace(is_new=is_new or goes_further, suspects=suspects)
+            grew = parent is not None and _bulk(graph) > _bulk(parent) and not goes_further
+            last = found._replace(is_new=is_new or goes_further, suspects=suspects, has_grown=grew)
             if last.is_new or way == CRASH or d.flip(0.25):
                 break
         return last or self.plain(index)
+
+    def _follow(self, graph: Recorded, firing: Firing, is_example: bool) -> bool:
+        """Notes the branches that the pass took. Says whether one is new."""
+        corpus = self.corpus
+        depths = {hash(arc) >> 40 & FEATURES: len(arc[1]) for arc in firing.arcs}
+        unseen, known = depths.keys() - corpus.seen, depths.keys() & corpus.leads.keys()
+        news = Corpus(seen=unseen, hits=Counter(known))
+        if not firing.way and (unseen or known or is_example) and len(graph.working) <= 2 * _SMALL:
+            stored = packed(graph.item)
+            smaller = [arc for arc in known if len(stored) * 1.2 < len(corpus.leads[arc][1])]
+            first = sorted(unseen, key=lambda arc: (depths[arc], arc))[:3]
+            news.leads = {arc: (depths[arc], stored) for arc in sorted([*first, *smaller])}
+            news.leads |= {feature(str(stored)): (0, stored)} if is_example else {}
+        self._note(news)
+        return bool(unseen)
 
     def _is_avoided(self, graph: Recorded, true: frozenset[str]) -> bool:
         present = facts.families(graph)
@@ -111,22 +128,26 @@ class Search:
     def _candidate(self, d: Draw) -> tuple[Recorded | None, str, Recorded | None]:
         """The graph, where it came from, and the one that it is a mutant of."""
         seeds, corpus = self._seeds, self.corpus
-        ways = [way for way in corpus.items if way != LEADS]
+        ways = list(corpus.items)
         # Probing goes in order, so a gap is only that of a job that runs beside this one.
         number = max(corpus.probed, default=-1) + 1
         is_own = number < seeds.own and (number < len(seeds.given) or not ways or d.flip())
-        if ways and not is_own and d.flip(0.75):
+        if ways and not is_own and d.flip(0.6 if number < seeds.own + _LIKELY else 0.78):
             way = min(d.choice(ways), d.choice(ways), key=corpus.ways.__getitem__)
             stored = corpus.items[way]
             parent = recorded(d.choice((stored[0], *(d.choice(stored) for _ in range(3)))))
             self._note(Corpus(ways=Counter([way])))
             return mutant(parent, seeds.menu, d.random, seeds.changes), "mutant", parent
-        if is_own or (number < len(seeds.items) and d.flip(0.8 if number < 16 else 0.35)):
+        if is_own or (number < len(seeds.items) and d.flip(0.8 if number < _LIKELY else 0.35)):
             self._note(Corpus(probed={number}))
             graph = Recorded(seeds.items[number].with_graph(seeds.items[number].graph))
             return graph if graph.runs else None, "example" if is_own else "block", None
-        if (leads := corpus.items.get(LEADS)) and d.flip():
-            parent = recorded(leads[int(len(leads) * (1 - d.random() ** 2)) % len(leads)])
+        if (leads := list(corpus.leads)) and d.flip(0.65):
+            branch = min(
+                (d.choice(leads) for _ in range(len(leads) // 4 + 1)), key=corpus.staleness
+            )
+            self._note(Corpus(hits=Counter([branch])))
+            parent = recorded(corpus.leads[branch][1])
             grown = mutant(parent, seeds.menu, d.random, seeds.growth)
             return grown if grown and len(grown.working) <= 2 * _SMALL else None, "grown", None
         graph = Recorded(seeds.fresh(d))
@@ -138,8 +159,12 @@ class Search:
         if not firing.way or not verdict.ok:
             return
         if graph is not None and pick.origin == "mutant":
-            if pick.is_new:
+            # An op or an edge more is seldom a step toward a fault, and would crowd out the others.
+            is_wanted = pick.is_new and (not pick.has_grown or Draw(pick.item.id).flip(0.15))
+            if is_wanted or firing.way not in self.corpus.items:
                 self.keep(graph, firing.way)
+            else:
+                self._note(Corpus(cleared=set(pick.suspects)))
         elif graph is not None and len(graph.working) <= _SMALL and pick.origin != "small":
             self.keep(graph, firing.way)
         else:
@@ -164,3 +189,9 @@ class Search:
         is_wanted = pick.origin != "random" and (pick.origin != "small" or not cut)
         if is_wanted and chosen and len(whole.working) <= 3 * _SMALL:
             self.keep(whole, pick.firing.way)
+
+
+def _bulk(graph: Recorded) -> int:
+    extras = sum(len(node.controls) + bool(node.device) for node in graph.order)
+    inner = sum(graph.nodes[ref.node].op not in PLACEHOLDERS for ref in graph.feed)
+    return len(graph.working) + len(graph.item.fetch) + extras + inner

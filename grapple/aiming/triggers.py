@@ -43,7 +43,8 @@ def named(
     if len(wrong.working) > _MAX_OPS or not wrong.runs:
         return item, None
     true, touched = facts(wrong), _touched(item, quick.run(item))
-    tried, found, idle = Counter[frozenset[str]](), [], 0
+    tried, idle = Counter[frozenset[str]](), 0
+    found: list[tuple[tuple[bool, int, int, str], Recorded, str]] = []
     deadline = time.monotonic() + _SECONDS
     for change in cycle(UNDOING):
         if (idle := idle + 1) > _PATIENCE or time.monotonic() > deadline:

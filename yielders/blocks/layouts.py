@@ -55,6 +55,17 @@ def _heads_by_concat(x: Expr) -> Expr:
     return op.Reshape(x, op.ConcatV2([leading, [2, 3]], 0))
 
 
+def _heads_by_slices(x: Expr) -> Expr:
+    shape = op.Shape(x)
+    dims = [op.StridedSlice(shape, [axis], [axis + 1], [1]) for axis in range(2)]
+    return op.Reshape(x, op.ConcatV2([*dims, [2, 3]], 0))
+
+
+def _unstack_by_split(x: Expr) -> list[Expr]:
+    parts = op.Split(1, x, num_split=3)
+    return [op.Squeeze(parts[i], squeeze_dims=[1]) for i in range(3)]
+
+
 def _tensordot(x: Expr) -> Expr:
     shape = op.Shape(x)
     free, summed = op.GatherV2(shape, [0, 1], 0), op.GatherV2(shape, [2], 0)
@@ -102,7 +113,14 @@ BLOCKS: Family = {
         pack=_heads_by_pack,
         unpack=_heads_by_unpack,
         concat=_heads_by_concat,
+        slices=_heads_by_slices,
         torch=lambda x: _torch_view(x, 2, [2, 3]),
+    ),
+    "unstack": block(
+        SEQUENCE,
+        op=lambda x: list(op.Unpack(x, num=3, axis=1)),
+        split=_unstack_by_split,
+        gathers=lambda x: [op.GatherV2(x, i, 1) for i in range(3)],
     ),
     "tensordot": block(_unknown(SEQUENCE, 2), tf=_tensordot, pack=_rows_and_back),
     "reshape-and-back": block(

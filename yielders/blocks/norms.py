@@ -95,6 +95,11 @@ def torch_norm(x: Expr, axes: list[int], gamma: Expr, beta: Expr) -> Expr:
     return centred / op.Sqrt(mean(centred**2.0, axes) + EPSILON) * gamma + beta
 
 
+def _paper(x: Expr, axes: list[int], gamma: Expr, beta: Expr) -> Expr:
+    centred = x - mean(x, axes)
+    return centred / op.Sqrt(mean(op.Square(centred), axes) + EPSILON) * gamma + beta
+
+
 def _square(x: Expr, axes: list[int], gamma: Expr, beta: Expr) -> Expr:
     centre = mean(x, axes)
     return (x - centre) * op.Rsqrt(mean(op.Square(x - centre), axes) + EPSILON) * gamma + beta
@@ -115,6 +120,7 @@ _NORMS: dict[str, Norm] = {
     "tf1": tf1_norm,
     "squared_difference": partial(tf1_norm, frozen=True),
     "torch": torch_norm,
+    "paper": _paper,
     "square": _square,
     "product": _product,
     "mean_of_squares": _mean_of_squares,

@@ -20,7 +20,7 @@ _CHANGES: list[tuple[Change, int, str]] = [
     (attrs.left_out, 3, "left-out-attrs"),
     (attrs.other_layout, 3, "channels-first"),
     (constants.other_integers, 10, ""),
-    (constants.other_numbers, 10, ""),
+    (constants.other_numbers, 13, ""),
     (constants.other_rank, 7, ""),
     (constants.other_dtype, 8, ""),
     (constants.other_index_type, 2, ""),
@@ -44,7 +44,9 @@ _CHANGES: list[tuple[Change, int, str]] = [
     (operators.related, 7, ""),
     (operators.regrown, 3, ""),
     (operators.other_operand, 4, ""),
-    (operators.twin, 2, ""),
+    (operators.twin, 3, ""),
+    (operators.frozen, 6, ""),
+    (operators.longer_list, 4, ""),
 ]
 # Those that can take an oddity away again, and add no op.
 UNDOING: Sequence[Change] = [
@@ -55,7 +57,7 @@ UNDOING: Sequence[Change] = [
     *(wiring.other_device, wiring.side_output),
 ]
 # For a graph on which the pass doesn't fire yet.
-GROWTH: Sequence[Change] = [operators.inserted] * 30 + [operators.related] * 10
+GROWTH: Sequence[Change] = [*[operators.inserted, operators.named] * 30, *[operators.twin] * 8]
 
 
 def changes_on(menu: Menu) -> list[Change]:
@@ -69,7 +71,7 @@ def mutant(
 ) -> Recorded | None:
     """None if the result is invalid, doesn't run, or leaves more open than its parent does."""
     draft = Draft(parent, menu, source)
-    wanted = min(draft.p.choice((1, 1, 1, 2, 2, 3)), most)
+    wanted, made = min(draft.p.choice((1, 1, 1, 2, 2, 3)), most), 0
     try:
         with np.errstate(all="ignore"):
             for _ in range(4 * wanted):
@@ -77,8 +79,8 @@ def mutant(
                     draft.p.choice(changes)(draft)
                 except NoSite:
                     continue
-                if not (wanted := wanted - 1):
+                if (made := made + 1) == wanted:
                     break
-            return draft.finish()
+            return draft.finish() if made else None
     except GrappleError:
         return None

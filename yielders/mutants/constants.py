@@ -58,25 +58,30 @@ def _set_with_equals(d: Draft, ref: Ref, value: Array, share: float) -> None:
 
 
 def other_integers(d: Draft) -> None:
-    p, (ref, value) = d.p, d.pick(item for item in indices(d).items() if item[1].size)
+    ref, value = d.pick(indices(d).items())
     rank = max((d.rank(node) for node, _ in d.readers(ref)), default=1)
-    flat, roll = value.ravel().tolist(), p.random()
+    _set_with_equals(d, ref, near_integers(d, value, rank), 0.5)
+
+
+def near_integers(d: Draft, value: Array, rank: int) -> Array:
+    p, flat, roll = d.p, value.ravel().tolist(), d.p.random()
+    if not flat:
+        raise NoSite
     at, other = p.integer(0, len(flat) - 1), p.integer(0, len(flat) - 1)
     if roll < 0.2:
         flat = [respelled(x, rank) if p.flip(0.7) else x for x in flat]
     elif roll < 0.4 and value.ndim == 1 and len(flat) > 1:
         flat[at], flat[other] = flat[other], flat[at]
         flat = p.shuffled(flat) if p.flip(0.3) else flat
-    elif roll < 0.5 and value.ndim == 1:  # One element more, or less.
+    elif roll < 0.55 and value.ndim == 1:  # One element more, or less.
         longer = [*flat[:at], p.choice((1, 1, 0, flat[at] + 1)), *flat[at:]]
-        flat = p.choice((longer, flat[:at] + flat[at + 1 :]))
+        flat = p.choice((longer, longer, flat[:at] + flat[at + 1 :]))
     elif roll < 0.4 and value.ndim == 2:  # Nothing is added to the first and the last axis.
         flat = [x * (value.shape[1] <= i < len(flat) - value.shape[1]) for i, x in enumerate(flat)]
     else:
         whole = [int(x) for x in d.menu.numbers if x == int(x) and abs(x) < 64]
         flat[at] = p.choice((flat[at] + 1, flat[at] - 1, 0, 1, -1, flat[other], *whole[:2]))
-    changed = np.array(flat).astype(value.dtype).reshape(-1 if value.ndim == 1 else value.shape)
-    _set_with_equals(d, ref, changed, 0.5)
+    return np.array(flat).astype(value.dtype).reshape(-1 if value.ndim == 1 else value.shape)
 
 
 def other_numbers(d: Draft) -> None:
@@ -148,7 +153,7 @@ def other_dtype(d: Draft) -> None:
     for ref in changing:
         x = leaves[ref] if new.kind == "c" else leaves[ref].real
         if new.kind in "iu" and dtypes.is_inexact(old):
-            x = np.nan_to_num(x.astype(np.float64) * (4 if ref in d.feed else 1), False, 0, 9, -9)
+            x = np.nan_to_num(x.astype(np.float64) * (4 if ref in d.feed else 1))
             x = np.sign(x) * np.ceil(np.abs(x).clip(max=100))  # No divisor becomes a zero.
             x = np.abs(x) if new.kind == "u" else x
         elif new.kind == "c" and ref in d.feed:

@@ -41,7 +41,7 @@ class Draft:
 
     def __init__(self, parent: Recorded, menu: Menu, source: Source) -> None:
         self._parent, self.menu, self.p = parent, menu, Picker(menu, source)
-        self.nodes, self.values = dict(parent.nodes), dict(parent.values)
+        self.nodes, self.values = dict(parent.nodes), dict(parent.tensors)
         self.feed, self.fetch = dict(parent.feed), list(parent.item.fetch)
         self.left_out = {(n.name, key) for n in parent.order for key in left_out_attrs(n)}
         self.p.builder.taken.update(self.nodes)

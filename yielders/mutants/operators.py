@@ -1,13 +1,16 @@
 """Changes to which ops there are."""
 
+from collections import Counter
 from dataclasses import replace
 
 from grapple import ops
-from grapple.model.nodes import Node, Ref, parse_ref
+from grapple.model.nodes import Node, Ref, parse_ref, with_attrs
 from grapple.ops import Op
+from grapple.ops.forms import flatten
 from grapple.yielders.generator.menu import siblings
 from grapple.yielders.generator.related_ops import KIN
 from grapple.yielders.generator.values import Value
+from grapple.yielders.mutants.constants import indices, near_integers
 from grapple.yielders.mutants.draft import Draft, NoSite
 
 
@@ -45,14 +48,28 @@ def related(d: Draft) -> None:
     kin = [registry[name] for name in KIN.get(node.op, ())]
     kin += [r for r in d.menu.ops if r.family == record.family != "" and r is not record]
     favoured = [other for other in d.menu.favoured if other in siblings(record)]
-    other = d.pick(p.choice((kin, kin, favoured, favoured, [])) or siblings(record))
+    _become(d, node, d.pick(p.choice((kin, kin, favoured, favoured, [])) or siblings(record)))
+
+
+def named(d: Draft) -> None:
+    """An op that the pass names takes the place of one that it doesn't: another spelling."""
+    usual = Counter(record.name for record in d.menu.favoured)
+    node = min((d.pick(d.computing) for _ in range(6)), key=lambda node: usual[node.op])
+    is_simple = ops.has(node.op, ops.Trait.ELEMENTWISE)
+    _become(
+        d, node, d.pick(r for r in d.menu.favoured if r.has(ops.Trait.ELEMENTWISE) == is_simple)
+    )
+
+
+def _become(d: Draft, node: Node, other: Op) -> None:
+    record = ops.all_ops()[node.op]
     lists = [[a.count_attr for a in r.signature.inputs] for r in (record, other)]
     required = other.signature.attrs.keys() - other.signature.defaults.keys() - node.attrs.keys()
     if lists[0] != lists[1] or any(other.signature.attrs[key].kind != "type" for key in required):
-        return _regrow(d, node, other)
-    for each in [n for n in d.computing if n.op == node.op] if p.flip(0.3) else [node]:
+        _regrow(d, node, other)
+        return
+    for each in [n for n in d.computing if n.op == node.op] if d.p.flip(0.3) else [node]:
         d.put(d.reformed(each, other, [d.tensor(ref).dtype for ref in each.inputs], each.attrs))
-    return None
 
 
 def _regrow(d: Draft, node: Node, record: Op) -> None:
@@ -74,9 +91,38 @@ def other_operand(d: Draft) -> None:
     d.rewire(node, position, d.adopt(p.other(shape, old.dtype)))
 
 
+def frozen(d: Draft) -> None:
+    """A computed tensor becomes a constant, and most often not quite the same one."""
+    node, position = d.pick((n, i) for n, i in d.edges if d.nodes[n.inputs[i].node].inputs)
+    ref = d.adopt(d.p.constant(d.values[node.inputs[position]].view()))
+    d.rewire(node, position, ref)
+    if d.values[ref].dtype.kind == "i" and d.p.flip(0.8):
+        d.set_leaf(ref, near_integers(d, d.values[ref], d.rank(node)))
+
+
+def longer_list(d: Draft) -> None:
+    """An op that takes any number of inputs gets one more, or one less."""
+    registry = ops.all_ops()
+    node = d.pick(n for n in d.computing if registry[n.op].signature.list_inputs and "N" in n.attrs)
+    groups = registry[node.op].signature.group(node.inputs, node.attrs)
+    members, at = d.pick(g for g in groups if type(g) is list), d.p.integer(0, node.attrs["N"] - 1)
+    x = d.tensor(d.p.choice(members))
+    if d.p.flip(0.25):
+        del members[at]
+    else:
+        members.insert(at, x.ref if d.p.flip(0.3) else d.adopt(d.p.other(x.value.shape, x.dtype)))
+    d.put(with_attrs(replace(node, inputs=tuple(flatten(groups))), N=len(members)))
+
+
 def twin(d: Draft) -> None:
-    """A second node like one that is there, for later changes to work on."""
+    """A second node like one that is there: the same, or with the next index."""
     node = d.pick(node for node in d.computing if Ref(node.name) in d.values)
     copy = d.put(replace(node, name=d.p.builder.name(node.op)))
     d.values[copy] = d.values[Ref(node.name)]
     d.show(copy)
+    whole = [i for i, ref in enumerate(node.inputs) if ref in indices(d) and ref not in d.feed]
+    if whole and d.p.flip(0.7):
+        position = d.p.choice(whole)
+        value = d.values[node.inputs[position]]
+        new = value + d.p.choice((1, -1)) if d.p.flip() else near_integers(d, value, d.rank(node))
+        d.rewire(d.nodes[copy.node], position, d.adopt(d.p.constant(new, value.dtype)))
