@@ -39,7 +39,7 @@ REWRITERS = {
         "shared weights": ["a constant has a second reader"],
         "channels first": ["channels come first"],
         "epsilon left out": ["epsilon is left out"],
-        "a bias of rank 4": ["a constant has leading axes of size 1"],
+        "a bias of rank 4": ["a constant of the sum has leading axes of size 1"],
         "float16": ["it computes with 16-bit floats"],
     },
     "fuse_resize_and_conv": {

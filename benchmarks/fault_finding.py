@@ -82,7 +82,7 @@ def aiming(names: Sequence[str], seed: int) -> dict[str, bool]:
         tried, calls, fault = aimed(FAULTY[name].run if name in FAULTY else LEGAL[name], seed)
         costs += [(tried, calls)] * (fault is not None and name in FAULTY)
         alarms += fault is not None and name in LEGAL
-        result = fault.kind if fault else "MISSED" if name in FAULTY else "legal"
+        result = ("MISSED" if name in FAULTY else "legal") if fault is None else fault.kind
         print(f"{name:32}{tried:6}{calls:7}  {result}", flush=True)
     faulty = len(FAULTY.keys() & names)
     items, calls = map(statistics.median_high, zip(*costs or [(0, 0)]))

@@ -114,7 +114,7 @@ def _of_operands(graph: Recorded, node: Node) -> Iterator[tuple[str, int]]:
             continue
         shapes.append(x.shape)
         if graph.nodes[ref.node].op == "Const" and ref not in graph.feed:
-            yield from _of_constant(x)
+            yield from _of_constant(f"a constant of {_noun(node)}", x)
         elif ref in graph.feed or graph.nodes[ref.node].op == "EnsureShape":
             yield from [("the batch is above 1", SHAPE)] * (x.ndim > 3 and len(x) > 1)
             yield from [("an input is a scalar", SHAPE)] * (not x.ndim)
@@ -138,15 +138,15 @@ def _of_index(name: str, x: Array, kind: str) -> Iterator[tuple[str, int]]:
         yield "the batch or the channels are padded", INDEX
 
 
-def _of_constant(x: Array) -> Iterator[tuple[str, int]]:
+def _of_constant(it: str, x: Array) -> Iterator[tuple[str, int]]:
     if not x.ndim:
-        yield "a constant is a scalar", CONSTANT
+        yield f"{it} is a scalar", CONSTANT
     elif x.ndim > 1 and x.shape[0] == 1 and x.size == max(x.shape):
-        yield "a constant has leading axes of size 1", SHAPE
+        yield f"{it} has leading axes of size 1", SHAPE
     if dtypes.is_inexact(x.dtype) and not np.isfinite(x).all():
-        yield "a constant is not finite", INDEX
+        yield f"{it} is not finite", INDEX
     if x.dtype in dtypes.REALS and (x < 0).any():
-        yield "a constant is negative", CONSTANT
+        yield f"{it} is negative", CONSTANT
 
 
 def details(graph: Recorded) -> Iterator[str]:

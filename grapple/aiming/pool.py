@@ -39,7 +39,9 @@ def explored(runner: Runner, seeds: Seeds, corpus: Corpus) -> Iterator[tuple[Pic
 
     search, quick = Search(seeds, corpus, call), runner.but(explain=False, history=History())
     for pick in map(search.pick, count()):
-        result = quick.run(pick.item, trust_untouched=True, report=pick.firing.report)
+        result = quick.but(extra_feeds=pick.extra_feeds).run(
+            pick.item, trust_untouched=True, report=pick.firing.report
+        )
         search.learn(pick, result.verdict)
         search.take_news()
         yield pick, result.verdict

@@ -21,6 +21,8 @@ from grapple.yielders.mutants import mutant
 PLAIN_EVERY = 4
 _MAX_CALLS, _MAX_ATTEMPTS = 24, 100  # for one item
 _LIKELY = 24  # So many of the best-fitting blocks come before most else.
+_WORN = 100  # After so many mutants of one way, looking for others gets more of a turn.
+_SHORT = 5
 _SMALL = 14  # ops; a larger graph is cut down before it is mutated
 
 
@@ -32,6 +34,7 @@ class Pick(NamedTuple):
     is_new: bool = False
     suspects: frozenset[str] = frozenset()  # its facts that the pass hasn't yet got right
     has_grown: bool = False  # whether it is a mutant with more in it than its parent
+    extra_feeds: int | None = None  # Mutants vary enough that most need only a short search.
 
 
 class Search:
@@ -94,6 +97,8 @@ class Search:
             suspects = suspects.difference(facts.facts(parent)) if parent else suspects
             grew = parent is not None and _bulk(graph) > _bulk(parent) and not goes_further
             last = found._replace(is_new=is_new or goes_further, suspects=suspects, has_grown=grew)
+            if way in self.corpus.items and not goes_further and d.flip(0.8):
+                last = last._replace(extra_feeds=_SHORT)
             if last.is_new or way == CRASH or d.flip(0.25):
                 break
         return last or self.plain(index)
@@ -132,8 +137,9 @@ class Search:
         # Probing goes in order, so a gap is only that of a job that runs beside this one.
         number = max(corpus.probed, default=-1) + 1
         is_own = number < seeds.own and (number < len(seeds.given) or not ways or d.flip())
-        if ways and not is_own and d.flip(0.6 if number < seeds.own + _LIKELY else 0.78):
-            way = min(d.choice(ways), d.choice(ways), key=corpus.ways.__getitem__)
+        way = min(d.choice(ways), d.choice(ways), key=corpus.ways.__getitem__) if ways else ""
+        is_ripe = corpus.ways[way] < _WORN and number >= seeds.own + _LIKELY
+        if way and not is_own and d.flip(0.8 if is_ripe else 0.6):
             stored = corpus.items[way]
             parent = recorded(d.choice((stored[0], *(d.choice(stored) for _ in range(3)))))
             self._note(Corpus(ways=Counter([way])))

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 # A file's number, the lines of three callers, and the lines that it goes from and to.
 Arc: TypeAlias = tuple[int, tuple[int, ...], int, int]
+_MAX_EVENTS = 5000  # in one call of one function
 
 
 @contextmanager
@@ -20,12 +21,14 @@ def traced(files: Sequence[str]) -> Iterator[set[Arc]]:
         if (file := numbers.get(frame.f_code.co_filename)) is None:
             return None
         callers: tuple[int, ...] = ()
-        caller, last = frame.f_back, 0
+        caller, last, budget = frame.f_back, 0, _MAX_EVENTS
         while caller and len(callers) < 3 and caller.f_code.co_filename in numbers:
             callers, caller = (*callers, caller.f_lasti), caller.f_back
 
         def on_line(frame: FrameType, event: str, result: Any) -> Any:
-            nonlocal last
+            nonlocal last, budget
+            if (budget := budget - 1) < 0:
+                return None
             # Matching code says no by what it returns, often without a branch of its own.
             line = frame.f_lineno if event == "line" else -(result is None or result is False)
             arcs.add((file, callers, last, line))

@@ -1,23 +1,20 @@
 """Names what sets a failing graph apart from a graph that the pass rewrites rightly."""
 
 import time
-from collections import Counter
 from collections.abc import Set
-from itertools import cycle
 from typing import NamedTuple
 
 from grapple.aiming.facts import USUAL, facts, families
 from grapple.aiming.firing import firing
 from grapple.errors import GrappleError
 from grapple.model.item import GrapplerItem
-from grapple.ops.sampling import Draw
 from grapple.targets.checking import Result, Runner
 from grapple.verifier.verdict import Verdict
 from grapple.yielders.extraction import Recorded
 from grapple.yielders.generator.menu import Menu
-from grapple.yielders.mutants import UNDOING, mutant
+from grapple.yielders.mutants.plainer import plainer
 
-_PATIENCE, _TRIES_PER_DIFFERENCE, _MAX_OPS, _SECONDS = 400, 3, 40, 15
+_MAX_OPS, _SECONDS = 40, 15
 
 
 class Named(NamedTuple):
@@ -31,51 +28,49 @@ class Named(NamedTuple):
 def named(
     runner: Runner, item: GrapplerItem, verdict: Verdict, cleared: Set[str]
 ) -> tuple[GrapplerItem, Named | None]:
-    """Also gives the item, which fails as before and may have become plainer.
+    """Also gives the item, which fails as before and has lost the oddities that don't matter.
 
     `cleared` are the facts of other graphs that the pass got right.
     """
-    quick, d, menu = runner.replaying(verdict), Draw(0), Menu()
+    quick, menu, deadline = runner.replaying(verdict), Menu(), time.monotonic() + _SECONDS
     try:
         wrong = Recorded(item)
     except GrappleError:
         return item, None
     if len(wrong.working) > _MAX_OPS or not wrong.runs:
         return item, None
-    true, touched = facts(wrong), _touched(item, quick.run(item))
-    tried, idle = Counter[frozenset[str]](), 0
-    found: list[tuple[tuple[bool, int, int, str], Recorded, str]] = []
-    deadline = time.monotonic() + _SECONDS
-    for change in cycle(UNDOING):
-        if (idle := idle + 1) > _PATIENCE or time.monotonic() > deadline:
+    result = quick.run(item)
+    while True:
+        true, touched = facts(wrong), _touched(wrong.item, result)
+        rights: list[tuple[tuple[int, bool, int, str], Recorded, str]] = []
+        for other in plainer(wrong, menu):
+            now = facts(other)
+            lost, gained = true.keys() - now, now.keys() - true
+            if not lost or time.monotonic() > deadline:
+                continue
+            tried = quick.run(other.item)
+            if (tried.verdict.kind, tried.verdict.crashed_at) == (verdict.kind, verdict.crashed_at):
+                # A fact that no right graph has had may be a second trigger.
+                is_plainer = gained <= cleared and _oddness(now, cleared) < _oddness(true, cleared)
+                if is_plainer and len(other.nodes) <= len(wrong.nodes):
+                    wrong, result = other, tried
+                    break
+            elif tried.verdict.ok and tried.report and tried.changed:
+                seen = firing(other.item, tried.report)
+                if touched & other.nodes.keys() <= seen.fates.keys():  # by the same rewrite
+                    ranks = ((true[fact], fact in cleared, len(lost), fact) for fact in lost)
+                    rights.append((min(ranks), other, seen.way))
+        else:
             break
-        if (other := mutant(wrong, menu, d.random, [change], most=1)) is None:
-            continue
-        now = facts(other)
-        lost, gained = frozenset(true.keys() - now), now.keys() - true
-        if not lost or len(gained) > len(lost) or tried[lost] == _TRIES_PER_DIFFERENCE:
-            continue
-        tried[lost] += 1
-        result = quick.run(other.item)
-        if result.verdict.kind == verdict.kind and result.verdict.crashed_at == verdict.crashed_at:
-            is_no_larger = len(other.nodes) <= len(wrong.nodes)
-            is_plainer = gained <= cleared and (lost - cleared or not gained)
-            if is_plainer and is_no_larger and other.hazards <= wrong.hazards:
-                wrong, true, touched = other, now, _touched(other.item, result)
-                tried, found, idle = Counter(), [], 0
-        elif result.verdict.ok and result.report and result.changed:
-            seen = firing(other.item, result.report)
-            is_same_rewrite = touched & other.nodes.keys() <= seen.fates.keys()
-            if is_same_rewrite and runner.but(explain=False).run(other.item).verdict.ok:
-                tried[lost] = _TRIES_PER_DIFFERENCE
-                for fact in lost:
-                    if true[fact] != USUAL or (cleared and fact not in cleared):
-                        rank = fact in cleared, true[fact], len(lost), fact
-                        found.append((rank, other, seen.way))
-    if not found:
-        return wrong.item, None
-    (*_, trigger), right, way = min(found, key=lambda entry: entry[0])
-    return wrong.item, Named(trigger, families(wrong), right.item, way, frozenset(facts(right)))
+    for (*_, trigger), right, way in sorted(rights, key=lambda entry: entry[0]):
+        if runner.but(explain=False).run(right.item).verdict.ok:  # on other feeds too
+            name = Named(trigger, families(wrong), right.item, way, frozenset(facts(right)))
+            return wrong.item, name
+    return wrong.item, None
+
+
+def _oddness(true: dict[str, int], cleared: Set[str]) -> tuple[int, int]:
+    return len(true.keys() - cleared), sum(rank != USUAL for rank in true.values())
 
 
 def _touched(item: GrapplerItem, result: Result) -> set[str]:

@@ -189,7 +189,11 @@ class _Campaign:
         return [entry for entry in self._summary.findings if entry.category != "mended"]
 
     def _entry_for(self, cause: Cause) -> Entry | None:
-        return next((e for e in self._open_entries() if Cause.parse(e.cause).covers(cause)), None)
+        """A known error must not take in a wrong value, and so hide it."""
+        entries = [(entry, Cause.parse(entry.cause)) for entry in self._open_entries()]
+        fitting = [entry for entry, its in entries if its.covers(cause)]
+        fitting += [e for e, its in entries if e.category == "fault" and its.shares_trigger(cause)]
+        return next(iter(fitting), None)
 
     def _classify(self, entry: Entry) -> Entry:
         if entry.category not in ("interpreter", "mended"):

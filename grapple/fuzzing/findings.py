@@ -8,7 +8,7 @@ from typing import Any
 from grapple.aiming.triggers import Named, named
 from grapple.engines.bridge import settings
 from grapple.model.item import GrapplerItem
-from grapple.reducer.causes import SCAFFOLDING, Cause, cause_of, crash_marks
+from grapple.reducer.causes import CIRCUMSTANCES, SCAFFOLDING, Cause, cause_of, crash_marks
 from grapple.reducer.search import REDUCTION_SECONDS, Reducer, reduced
 from grapple.targets.checking import JUDGE_PATIENCE, Check, Result, Runner, with_failing_feed
 from grapple.targets.worker import Died
@@ -103,7 +103,8 @@ def _finding(
         return None
     item = with_failing_feed(item, verdict)
     cause = cause_of(target.culprit(verdict), item, result.after, verdict)
-    cause = cause._replace(trigger=name.trigger if name else "")
+    if name and not cause.marks & CIRCUMSTANCES:
+        cause = cause._replace(trigger=name.trigger)
     environment = runner.call(settings, patience=JUDGE_PATIENCE)
     finding = Finding(item, result.after, verdict, runner.check, cause, nodes_at_first, environment)
     finding.named = name

@@ -190,7 +190,9 @@ def _screen(check: Check, search: Search, pick: Pick, sampled: bool, aims: bool)
     item = pick.item
     announce("generator", Progress(search.take_news(), item), GENERATOR_PATIENCE)
     try:
-        result = check.run(item, trust_untouched=True, report=pick.firing.report)
+        result = check.but(extra_feeds=pick.extra_feeds).run(
+            item, trust_untouched=True, report=pick.firing.report
+        )
     except (InvalidGraphError, FeedError) as error:
         return _skipped(error)
     first = outcome(item, result, check.engine)

@@ -13,6 +13,7 @@ from grapple.targets.passes import without_folders
 from grapple.verifier.verdict import KINDS, Verdict
 
 SCAFFOLDING = frozenset({"Const", "Placeholder", "Identity", "EnsureShape", "NoOp"})
+CIRCUMSTANCES = frozenset({"fed-tensor", "switch-port", "control-edge"})  # They say it all.
 
 
 class Cause(NamedTuple):
@@ -45,6 +46,12 @@ class Cause(NamedTuple):
         if self.trigger and self.marks & other.marks:
             return True
         return self.marks <= other.marks if self.marks else not other.marks
+
+    def shares_trigger(self, other: "Cause") -> bool:
+        """One mistake may give a wrong value here, and an invalid graph or a crash there."""
+        is_related = bool(self.marks & other.marks) or "crash" in (self.kind, other.kind)
+        is_same = (self.culprit, self.trigger) == (other.culprit, other.trigger)
+        return bool(self.trigger) and is_same and is_related
 
     def excuses(self, other: "Cause") -> bool:
         """As a line of `--known`, which stands for any trigger if it names none."""

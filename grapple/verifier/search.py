@@ -42,7 +42,9 @@ class Search:
         feed = {
             name: graph.feed_value(parse_ref(name), v) for name, v in original.item.feed.items()
         }
-        self._own = Trial(OWN, feed, *((replay.steps or 1, replay.variables) if replay else ()))
+        self._own = Trial(OWN, feed)
+        if replay is not None:
+            self._own = Trial(OWN, feed, replay.steps or 1, replay.variables)
         self._budget = Budget()
         self._passed: list[tuple[Trial, Verdict]] = []
         self._saw_something = False

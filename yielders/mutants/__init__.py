@@ -48,14 +48,6 @@ _CHANGES: list[tuple[Change, int, str]] = [
     (operators.frozen, 6, ""),
     (operators.longer_list, 4, ""),
 ]
-# Those that can take an oddity away again, and add no op.
-UNDOING: Sequence[Change] = [
-    *[attrs.other_value, constants.other_integers, constants.other_rank, shapes.one_axis] * 3,
-    *[constants.other_dtype, constants.other_numbers, wiring.other_fetch, attrs.left_out] * 2,
-    *(attrs.other_layout, constants.other_index_type, shapes.one_size, shapes.unknown_sizes),
-    *(shapes.other_rank, wiring.untied, wiring.control_edge, wiring.inner_feed),
-    *(wiring.other_device, wiring.side_output),
-]
 # For a graph on which the pass doesn't fire yet.
 GROWTH: Sequence[Change] = [*[operators.inserted, operators.named] * 30, *[operators.twin] * 8]
 

@@ -73,13 +73,16 @@ def _other(d: Draft, node: Node, key: str) -> Any:
     return p.choice((changed, changed, flipped, value[::-1], value[1:], (*value, one)))
 
 
+def write_out(d: Draft, site: tuple[str, str]) -> None:
+    d.left_out.remove(site)
+    d.put(with_attrs(d.nodes[site[0]]))
+
+
 def left_out(d: Draft) -> None:
     """An attr takes its default by not being there, or is written out again."""
     registry = ops.all_ops()
     if d.left_out and d.p.flip():
-        name, key = d.pick(sorted(d.left_out))
-        d.left_out.remove((name, key))
-        d.put(with_attrs(d.nodes[name]))
+        write_out(d, d.pick(sorted(d.left_out)))
         return
     sites = [(n, key) for n in d.computing for key in registry[n.op].signature.defaults]
     node, key = d.pick(site for site in sites if site[1] not in _SAY_NOTHING)

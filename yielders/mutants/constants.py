@@ -143,10 +143,13 @@ def _takes(d: Draft, ref: Ref, dtype: DType) -> bool:
 
 
 def other_dtype(d: Draft) -> None:
-    """For all the data of one type, but for what an op takes only as it is."""
-    leaves = {ref: x for ref, x in data(d).items() if x.dtype in dtypes.NUMBERS}
-    old = d.pick(leaves.values()).dtype
-    new = d.pick(t for t in _OTHER_DTYPES if t != old and t in d.menu.dtype_set)
+    old = d.pick(x.dtype for x in data(d).values() if x.dtype in dtypes.NUMBERS)
+    retype(d, old, d.pick(t for t in _OTHER_DTYPES if t != old and t in d.menu.dtype_set))
+
+
+def retype(d: Draft, old: DType, new: DType) -> None:
+    """All the data of one type, but for what an op takes only as it is."""
+    leaves = data(d)
     changing = [ref for ref, x in leaves.items() if x.dtype == old and _takes(d, ref, new)]
     if not changing:
         raise NoSite

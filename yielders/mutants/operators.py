@@ -63,7 +63,7 @@ def named(d: Draft) -> None:
 
 def _become(d: Draft, node: Node, other: Op) -> None:
     record = ops.all_ops()[node.op]
-    lists = [[a.count_attr for a in r.signature.inputs] for r in (record, other)]
+    lists = [[(a.count_attr, a.is_list) for a in r.signature.inputs] for r in (record, other)]
     required = other.signature.attrs.keys() - other.signature.defaults.keys() - node.attrs.keys()
     if lists[0] != lists[1] or any(other.signature.attrs[key].kind != "type" for key in required):
         _regrow(d, node, other)
@@ -116,7 +116,8 @@ def longer_list(d: Draft) -> None:
 
 def twin(d: Draft) -> None:
     """A second node like one that is there: the same, or with the next index."""
-    node = d.pick(node for node in d.computing if Ref(node.name) in d.values)
+    others = (n for n in d.nodes.values() if n.name not in d.fetch and n.op != "Placeholder")
+    node = d.pick(node for node in (*d.computing * 2, *others) if Ref(node.name) in d.values)
     copy = d.put(replace(node, name=d.p.builder.name(node.op)))
     d.values[copy] = d.values[Ref(node.name)]
     d.show(copy)

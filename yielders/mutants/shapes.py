@@ -12,7 +12,7 @@ from grapple.yielders.mutants.constants import data, indices
 from grapple.yielders.mutants.draft import Draft
 
 
-def _resize(d: Draft, ref: Ref, shape: tuple[int, ...]) -> None:
+def resize(d: Draft, ref: Ref, shape: tuple[int, ...]) -> None:
     """The values keep their signs, as one may be a variance, but no row repeats another."""
     old = d.values[ref]
     if shape == old.shape:
@@ -23,9 +23,9 @@ def _resize(d: Draft, ref: Ref, shape: tuple[int, ...]) -> None:
     d.set_leaf(ref, new)
 
 
-def _map_sizes(d: Draft, sizes: Mapping[int, int]) -> None:
+def map_sizes(d: Draft, sizes: Mapping[int, int]) -> None:
     for ref, value in data(d).items():
-        _resize(d, ref, tuple(sizes.get(dim, dim) for dim in value.shape))
+        resize(d, ref, tuple(sizes.get(dim, dim) for dim in value.shape))
     if d.p.flip(0.4):  # A constant may spell a size out.
         for ref, value in indices(d).items():
             spelled = [sizes.get(x, x) if x > 1 else x for x in value.ravel().tolist()]
@@ -39,14 +39,14 @@ def _sizes(d: Draft) -> list[int]:
 def one_size(d: Draft) -> None:
     """All dimensions of one size change together, as they most likely have to match."""
     old = d.pick(_sizes(d))
-    _map_sizes(d, {old: d.pick(n for n in (1, 1, 1, 2, 3, 0, old + 1, *_sizes(d)) if n != old)})
+    map_sizes(d, {old: d.pick(n for n in (1, 1, 1, 2, 3, 0, old + 1, *_sizes(d)) if n != old)})
 
 
 def equal_sizes(d: Draft) -> None:
     """Then a wrong axis still gives the right shape."""
     sizes = _sizes(d)
     new = d.pick(n for n in (2, 3, *sizes) if 1 < n < 7)
-    _map_sizes(d, {old: new for old in sizes if old > 1 or d.p.flip(0.3)})
+    map_sizes(d, {old: new for old in sizes if old > 1 or d.p.flip(0.3)})
 
 
 def _inputs_like(d: Draft, ref: Ref) -> list[Ref]:
@@ -63,7 +63,7 @@ def one_axis(d: Draft) -> None:
     new = d.pick(n for n in (1, 1, 1, 2, old * 2, old + 1, -(-old // 2)) if n != old)
     for each in _inputs_like(d, ref):
         was = d.values[each].shape
-        _resize(d, each, (*was[:axis], new, *was[axis + 1 :]))
+        resize(d, each, (*was[:axis], new, *was[axis + 1 :]))
 
 
 def other_rank(d: Draft) -> None:
@@ -71,7 +71,7 @@ def other_rank(d: Draft) -> None:
     way = d.p.integer(0, 4)
     for each in _inputs_like(d, ref):
         was = d.values[each].shape
-        _resize(d, each, ((size, *was), (*was, size), was[1:], was[:-1], ())[way])
+        resize(d, each, ((size, *was), (*was, size), was[1:], was[:-1], ())[way])
 
 
 def unknown_sizes(d: Draft) -> None:

@@ -188,6 +188,7 @@ op(
     "BatchNormWithGlobalNormalization",
     "t: T, m: T, v: T, beta: T, gamma: T -> result: T",
     T=_NO_BFLOAT16,
+    family="batchnorm",
     variance_epsilon=float,
     scale_after_normalization=bool,
     retired=9,
