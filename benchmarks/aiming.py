@@ -146,7 +146,7 @@ def rewriters(seed: int) -> dict[str, bool]:
             trigger = entry.cause.partition(" when ")[2]
             fault = next((fault for fault, triggers in faults.items() if trigger in triggers), "")
             found.update([fault] if fault else [])
-            print(f"  {fault or '-':26}{entry.kind:7}{entry.cause.partition(' | ')[2]}")
+            print(f"  {fault or '-':26}{entry.kind:10}{entry.cause.partition(' | ')[2]}")
     most = max(found.values(), default=0)
     return {
         f"at least 12 of the 15 faults ({len(found)})": len(found) >= 12,

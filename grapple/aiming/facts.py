@@ -89,7 +89,7 @@ def _of_wiring(graph: Recorded) -> Iterator[tuple[str, int]]:
         if count > 1:
             yield f"{_noun(node)} has a second reader", WIRING
         elif ref in fetched and ref.node not in graph.outputs:
-            yield f"{_noun(node)} is fetched", WIRING
+            yield f"{_noun(node)} is fetched", INDEX
         if ref.port and record and len(record.signature.outputs) > 1:
             yield f"a side output of {_noun(node)} is read", ATTR
         if ref in graph.feed and node.op not in PLACEHOLDERS:

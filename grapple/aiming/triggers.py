@@ -42,7 +42,8 @@ def named(
     result = quick.run(item)
     while True:
         true, touched = facts(wrong), _touched(wrong.item, result)
-        rights: list[tuple[tuple[int, bool, int, str], Recorded, str]] = []
+        rights: list[tuple[set[str], Recorded, str]] = []
+        innocent: set[str] = set()
         for other in plainer(wrong, menu):
             now = facts(other)
             lost, gained = true.keys() - now, now.keys() - true
@@ -55,14 +56,19 @@ def named(
                 if is_plainer and len(other.nodes) <= len(wrong.nodes):
                     wrong, result = other, tried
                     break
+                innocent |= lost
             elif tried.verdict.ok and tried.report and tried.changed:
                 seen = firing(other.item, tried.report)
                 if touched & other.nodes.keys() <= seen.fates.keys():  # by the same rewrite
-                    ranks = ((true[fact], fact in cleared, len(lost), fact) for fact in lost)
-                    rights.append((min(ranks), other, seen.way))
+                    rights.append((lost, other, seen.way))
         else:
             break
-    for (*_, trigger), right, way in sorted(rights, key=lambda entry: entry[0]):
+    ranked = [
+        ((true[fact], fact in cleared, len(lost), fact), right, way)
+        for lost, right, way in rights
+        for fact in lost - innocent
+    ]
+    for (*_, trigger), right, way in sorted(ranked, key=lambda entry: entry[0])[:3]:
         if runner.but(explain=False).run(right.item).verdict.ok:  # on other feeds too
             name = Named(trigger, families(wrong), right.item, way, frozenset(facts(right)))
             return wrong.item, name

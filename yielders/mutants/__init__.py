@@ -44,7 +44,7 @@ _CHANGES: list[tuple[Change, int, str]] = [
     (operators.related, 7, ""),
     (operators.regrown, 3, ""),
     (operators.other_operand, 4, ""),
-    (operators.twin, 3, ""),
+    (operators.twin, 5, ""),
     (operators.frozen, 6, ""),
     (operators.longer_list, 4, ""),
 ]

@@ -44,6 +44,7 @@ class Draft:
         self.nodes, self.values = dict(parent.nodes), dict(parent.tensors)
         self.feed, self.fetch = dict(parent.feed), list(parent.item.fetch)
         self.left_out = {(n.name, key) for n in parent.order for key in left_out_attrs(n)}
+        self.focus = ""  # the only op that changes may apply to, if any
         self.p.builder.taken.update(self.nodes)
 
     def pick(self, options: Iterable[T]) -> T:
@@ -58,7 +59,7 @@ class Draft:
             node
             for node in self.nodes.values()
             if node.inputs and node.name not in self._parent.outputs and node.op != "EnsureShape"
-            if (record := ops.find(node.op)) and record.pure
+            if (record := ops.find(node.op)) and record.pure and self.focus in ("", node.name)
         ]
 
     @property

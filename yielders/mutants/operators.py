@@ -1,6 +1,7 @@
 """Changes to which ops there are."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 
 from grapple import ops
@@ -10,8 +11,10 @@ from grapple.ops.forms import flatten
 from grapple.yielders.generator.menu import siblings
 from grapple.yielders.generator.related_ops import KIN
 from grapple.yielders.generator.values import Value
+from grapple.yielders.mutants.attrs import other_value
 from grapple.yielders.mutants.constants import indices, near_integers
 from grapple.yielders.mutants.draft import Draft, NoSite
+from grapple.yielders.mutants.wiring import swapped
 
 
 def _grown(d: Draft, record: Op, x: Value, like: Value | None = None) -> list[Value]:
@@ -115,7 +118,7 @@ def longer_list(d: Draft) -> None:
 
 
 def twin(d: Draft) -> None:
-    """A second node like one that is there: the same, or with the next index."""
+    """A second node like one that is there: the same, with the next index, or nearly so."""
     others = (n for n in d.nodes.values() if n.name not in d.fetch and n.op != "Placeholder")
     node = d.pick(node for node in (*d.computing * 2, *others) if Ref(node.name) in d.values)
     copy = d.put(replace(node, name=d.p.builder.name(node.op)))
@@ -127,3 +130,8 @@ def twin(d: Draft) -> None:
         value = d.values[node.inputs[position]]
         new = value + d.p.choice((1, -1)) if d.p.flip() else near_integers(d, value, d.rank(node))
         d.rewire(d.nodes[copy.node], position, d.adopt(d.p.constant(new, value.dtype)))
+    elif node.inputs and d.p.flip(0.7):
+        d.focus = copy.node
+        with suppress(NoSite):
+            d.p.choice((other_value, other_value, swapped, longer_list, other_operand))(d)
+        d.focus = ""
