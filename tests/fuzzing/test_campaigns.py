@@ -102,7 +102,7 @@ def test_an_unknown_target_makes_no_folder(tmp_path):
 def test_an_interrupted_campaign_resumes(how, tmp_path, monkeypatch):
     log, out = tmp_path / "log", tmp_path / "out"
     monkeypatch.setenv("ITEM_LOG", str(log))
-    arguments = f"{BAD}:logs_items", out, *SMALL, "--count", "300", "--jobs", "2"
+    arguments = f"{BAD}:logs_items", out, *SMALL, "--count", "300", "--jobs", "2", "--no-aim"
     # A shell's background job ignores Ctrl-C, and hands that down.
     heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command(*arguments), preexec_fn=heed) as campaign:

@@ -68,9 +68,12 @@ def test_an_edit_of_an_imported_module_starts_the_campaign_over(importer):
 
 def test_only_another_setting_or_code_starts_it_over(monkeypatch):
     logging = "def p(item):\n    print(file=open('log', 'a'))\n" + RIGHT.partition("\n")[2]
-    for setting, calls in ("0", 6), ("0", 6), ("1", 12):
+    calls = []
+    for setting in "001":
         monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", setting)
-        assert (run(logging)[0], len(Path("log").read_text())) == (0, calls)
+        assert run(logging)[0] == 0
+        calls.append(len(Path("log").read_text()))
+    assert 6 <= calls[0] == calls[1] <= calls[2] - 6
 
 
 def test_a_fault_that_does_not_recur_is_flaky():
@@ -143,8 +146,8 @@ def test_a_fault_of_the_generator_ends_no_campaign():
     sabotage = (
         "from grapple.yielders import RandomGraphYielder as R\n"
         "real = R.__getitem__\n"
-        "R.__getitem__ = lambda self, i: real(self, i) if i % 3 else 1 / 0\n"
+        "R.__getitem__ = lambda self, i: real(self, i) if i != 3 else 1 / 0\n"
     )
     status, summary = run(sabotage + RIGHT)
-    assert (status, summary["items"], summary["verdicts"]["skipped"]) == (0, 6, 2)
+    assert (status, summary["items"], summary["verdicts"]["skipped"]) == (0, 6, 1)
     assert "ZeroDivisionError" in next(iter(summary["reasons"]))

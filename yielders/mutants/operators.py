@@ -68,7 +68,7 @@ def _become(d: Draft, node: Node, other: Op) -> None:
     record = ops.all_ops()[node.op]
     lists = [[(a.count_attr, a.is_list) for a in r.signature.inputs] for r in (record, other)]
     required = other.signature.attrs.keys() - other.signature.defaults.keys() - node.attrs.keys()
-    if lists[0] != lists[1] or any(other.signature.attrs[key].kind != "type" for key in required):
+    if lists[0] != lists[1] or required - {a.type_attr for a in other.signature.inputs}:
         _regrow(d, node, other)
         return
     for each in [n for n in d.computing if n.op == node.op] if d.p.flip(0.3) else [node]:
