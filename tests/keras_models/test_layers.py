@@ -98,7 +98,5 @@ def test_all_the_missing_ops_of_a_model_are_named(tmp_path):
 
     layer = L.Lambda(lambda x: tf.linalg.inv(tf.linalg.cholesky(x)), output_shape=(6, 6))
     around(layer, IMAGE[..., 0])[0].export(str(tmp_path), verbose=False)
-    with pytest.raises(
-        UnsupportedError, match=r"in function .*'Cholesky', which .*'MatrixInverse'"
-    ):
+    with pytest.raises(UnsupportedError, match=r"function .*'Cholesky', which .*'MatrixInverse'"):
         grapple.evaluate(grapple.load(tmp_path))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from grapple.errors import UnsupportedError
 from tests.ops import judge
 from tests.ops.calls import assert_agrees, call, floats, label, scenarios
 from tests.ops.scenarios import assert_engines_agree
@@ -59,6 +60,16 @@ CALLS = [
     call("RFFT", floats(0, 4), [4]),
     call("MatrixDiagV2", MATRIX, [-1, 1], -1, -1, 9.0),
     call("MatrixDiagV3", MATRIX, [1, 3], 4, 6, 9.0),
+    *[
+        call(name, *inputs, align=align)
+        for name, *inputs in (
+            ("MatrixDiagV3", MATRIX, [-1, 1], -1, -1, 9.0),
+            ("MatrixDiagV3", MATRIX, [-3, -1], 7, -1, 9.0),
+            ("MatrixSetDiagV3", MATRIX, floats(2, 6, 3), [-2, 3]),
+        )
+        for align in ("LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT")
+    ],
+    *[call("MatrixDiagV3", MATRIX, k, -1, -1, 9.0) for k in (2, [-1])],
     call("MatrixDiagPartV2", MATRIX, [-2, 2], 9.0),
     call("MatrixDiagPartV3", floats(2, 0, 3), 0, 9.0),
     call("MatrixSetDiagV2", MATRIX, floats(2, 4, 3), [-1, 2]),
@@ -102,6 +113,17 @@ REFUSED = [
     call("MatrixDiagPartV3", MATRIX, 4, 0.0),
     call("MatrixSetDiagV3", MATRIX, floats(2, 3), [1, 0]),
     call("XlaDynamicUpdateSlice", MATRIX, floats(3, 1, 1), [0, 0, 0]),
+    call("MirrorPadGrad", floats(0), [[0, 0]], mode="SYMMETRIC"),
+    *[
+        call(
+            "DepthwiseConv2dNativeBackpropInput",
+            [1] * 4,
+            *[np.ones((1, 1, 1, 1))] * 2,
+            padding="SAME",
+            **attrs,
+        )
+        for attrs in ({"strides": (1, 2, 1, 1)}, {"strides": (1, 1, 1, 1), "data_format": "NCHW"})
+    ],
     call("MirrorPadGrad", floats(4), [[1, 2]], mode="SYMMETRIC"),
     call("FakeQuantWithMinMaxArgs", MATRIX, min=1.0, max=1.0),
     call("FakeQuantWithMinMaxVars", MATRIX, 0.0, 1.0, num_bits=1),
@@ -124,3 +146,25 @@ def test_both_refuse(tf, name, sample):
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_scenarios(tf, name):
     assert_engines_agree(SCENARIOS[name](), steps=1)
+
+
+def depthwise_gradients(x, dy, **attrs):
+    filter, attrs = floats(2, 2, 3, 2), {"padding": "SAME", "strides": (1, 1, 1, 1)} | attrs
+    yield call("DepthwiseConv2dNativeBackpropInput", list(x.shape), filter, dy, **attrs)
+    yield call("DepthwiseConv2dNativeBackpropFilter", x, list(filter.shape), dy, **attrs)
+
+
+def test_depthwise_gradients_that_only_onednn_has(tf, onednn):
+    for name, sample in (
+        *depthwise_gradients(floats(2, 3, 5, 4), floats(2, 6, 5, 4), data_format="NCHW"),
+        *depthwise_gradients(floats(2, 4, 4, 3), floats(2, 2, 4, 6), strides=(1, 2, 1, 1)),
+    ):
+        assert_agrees(tf, name, sample)
+
+
+def test_a_dilated_depthwise_gradient_is_left_to_tensorflow():
+    for given in depthwise_gradients(
+        floats(1, 4, 4, 3), floats(1, 4, 4, 6), dilations=(1, 2, 2, 1)
+    ):
+        with pytest.raises(UnsupportedError, match="ignores the dilations"):
+            judge.run_ours(*judge.prepare(*given))

@@ -182,7 +182,7 @@ def _folded(x: Array, paddings: Array, mode: str) -> Array:
     edge = int(mode == "REFLECT")
     for axis, (before, after) in enumerate(read_margins(paddings, "paddings", x.ndim)):
         padded, dim = x.swapaxes(0, axis), x.shape[axis] - before - after
-        require(max(before, after) + edge <= dim, f"the paddings are too wide to {mode}")
+        require(max(before + edge, after + edge, 1) <= dim, f"the paddings are too wide to {mode}")
         inner = padded[before : before + dim].copy()
         inner[edge : edge + before] += padded[:before][::-1]
         inner[dim - edge - after : dim - edge] += padded[before + dim :][::-1]

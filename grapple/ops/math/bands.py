@@ -137,13 +137,23 @@ def _extracted_shape(x: Static, k: Static, _: Static) -> Shape:
     return (*x.shape[:-2], *(dims or ()))
 
 
+def _replaced_shape(x: Static, diagonals: Static, k: Static) -> Shape:
+    if k.value is not None:
+        lower, upper = _read_k(k.value)
+        if x.shape is not None:
+            diagonals.dims(len(x.shape) - (lower == upper))
+            _extracted_shape(x, k, diagonals)
+    return x.shape
+
+
 def _draw_k(d: Draw, lower: int, upper: int) -> Array:
     return np.array(lower if lower == upper and d.flip(0.7) else (lower, upper), dtypes.int32)
 
 
-def _draw_band(d: Draw, x: Array) -> Array:
+def _draw_band(d: Draw, x: Array, single: bool = False) -> Array:
+    """Beside an unknown dimension, import refuses to replace more than one diagonal."""
     ends = [d.integer(1 - x.shape[-2], x.shape[-1] - 1) for _ in range(2)]
-    return _draw_k(d, *d.choice(([0, 0], ends[:1] * 2, sorted(ends), sorted(ends))))
+    return _draw_k(d, *(d.choice(([0, 0], ends[:1] * 2)) if single or d.flip() else sorted(ends)))
 
 
 def _draw_padding(d: Draw) -> Array:
@@ -151,15 +161,14 @@ def _draw_padding(d: Draw) -> Array:
 
 
 def _make_build(d: Draw) -> Sample:
+    """Only the main diagonal: for another of unknown length, import works out a wrong shape."""
     x = d.operand(min_rank=1, max_rank=3, empty=False)
     x = x if x.size * x.shape[-1] <= ROOMY else d.tensor([d.size()])
-    count = x.shape[-2] if x.ndim > 1 and x.shape[-2] <= x.shape[-1] and d.flip() else 1
-    lower = d.choice((0, d.integer(-count, 1)))
-    upper, sizes = lower + count - 1, [-1, -1]
+    sizes = [-1, -1]
     if d.flip(0.3):
-        sizes[0] = x.shape[-1] - min(upper, 0) + d.integer(0, 1)
+        sizes[d.integer(0, 1)] = x.shape[-1] + d.integer(0, 2)
     rows, columns = (np.array(size, dtypes.int32) for size in sizes)
-    return Sample(x, _draw_k(d, lower, upper), rows, columns, _draw_padding(d))
+    return Sample(x, _draw_k(d, 0, 0), rows, columns, _draw_padding(d))
 
 
 def _make_extract(d: Draw) -> Sample:
@@ -169,7 +178,7 @@ def _make_extract(d: Draw) -> Sample:
 
 def _make_replace(d: Draw) -> Sample:
     x = d.operand(min_rank=2, empty=False)
-    k = _draw_band(d, x)
+    k = _draw_band(d, x, single=True)
     return Sample(x, d.tensor((*x.shape[:-2], *_band_in(x.shape, k).dims)), k)
 
 
@@ -220,7 +229,7 @@ _versions(
     _replace,
     _make_replace,
     ranks={"input": at_least(2), "diagonal": at_least(1), "k": at_most(1)},
-    infer=same_shape,
+    infer=_replaced_shape,
 )
 
 

@@ -73,12 +73,12 @@ def _real_transform(name: str, rank: int, inverse: bool) -> None:
         return x[used], lengths, (*x.shape[:-rank], *given)
 
     def shape(x: Static, fft_length: Static) -> Shape:
+        unify([fft_length.shape, (rank,)])
         if x.shape is None:
             return None
-        unify([fft_length.shape, (rank,)])
-        if fft_length.value is None:
+        lengths = tuple(fft_length.ints() or ())
+        if min(lengths, default=-1) < 0:
             return (*x.shape[:-rank], *[None] * rank)
-        lengths = read_sizes(fft_length.value, "fft_length")
         return (*x.shape[:-rank], *(lengths if inverse else _halved(lengths)))
 
     def noise(x: Array, fft_length: Array) -> Array:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from grapple import limits
+from grapple.errors import UnsupportedError
 from grapple.model import dtypes
 from grapple.model.dtypes import FLOATS, Array
 from grapple.model.tensors import Shape
@@ -153,21 +154,23 @@ def _filter_gradient(x: Array, sizes: Array, gradient: Array, sliding: Sliding) 
     return result.astype(dtype, copy=False)
 
 
-def _as_groups(shape: Ints, channels: int) -> Ints:
+def _as_groups(shape: Ints, channels: int, sliding: Sliding) -> Ints:
     """A depthwise filter is that of a convolution with a group for each channel."""
+    if any(gap != 1 for gap in sliding.dilations or ()):
+        raise UnsupportedError("TensorFlow's CPU kernel ignores the dilations of this gradient")
     require(len(shape) == 4 and shape[2] == channels, "the filter's depth must be the input's")
     return *shape[:2], 1, channels * shape[3]
 
 
 def _depthwise_input_gradient(sizes: Array, filter: Array, dy: Array, sliding: Sliding) -> Array:
     require(sizes.shape == (4,), "input_sizes must hold 4 sizes")
-    shape = _as_groups(filter.shape, sizes[channel_axis(sliding.data_format)])
+    shape = _as_groups(filter.shape, sizes[channel_axis(sliding.data_format)], sliding)
     return _input_gradient(sizes, filter.reshape(shape), dy, sliding)
 
 
 def _depthwise_filter_gradient(x: Array, sizes: Array, dy: Array, sliding: Sliding) -> Array:
     shape = read_sizes(sizes, "filter_sizes")
-    grouped = _as_groups(shape, channels_last(x, sliding.data_format).shape[-1])
+    grouped = _as_groups(shape, channels_last(x, sliding.data_format).shape[-1], sliding)
     return _filter_gradient(x, np.array(grouped), dy, sliding).reshape(shape)
 
 

@@ -45,13 +45,13 @@ def _positions(images: Array, size: Array, align_corners: bool, centred: bool) -
     """Where each new row and each new column lies in the image, rounded as in TensorFlow."""
     require(images.ndim == 4 and size.shape == (2,), "expected images of rank 4 and two sizes")
     require(min(*images.shape[1:], *size) > 0, "neither image can be empty")
+    require(not (align_corners and centred), "align_corners rules out half_pixel_centers")
     limits.check_tensor_size((len(images) or 1, *size, images.shape[3]), max(images.itemsize, 4))
     extents = zip(images.shape[1:3], size.tolist())
     return [axis_positions(old, new, align_corners, centred) for old, new in extents]
 
 
 def axis_positions(old: int, new: int, align_corners: bool, centred: bool) -> Array:
-    require(not (align_corners and centred), "align_corners rules out half_pixel_centers")
     ends = int(align_corners and new > 1)
     scale = np.float32(old - ends) / np.float32(new - ends)
     return np.asarray((np.arange(new, dtype=np.float32) + 0.5 * centred) * scale)
@@ -124,6 +124,12 @@ def _gathered(gradient: Array, size: Array, align_corners: bool, centred: bool) 
     return result
 
 
+def _nearest_gradient_shape(gradient: Static, size: Static) -> Shape:
+    """Unlike with a resizing, import doesn't refuse a negative size."""
+    is_valid = min(size.ints() or [0]) >= 0
+    return resized_shape(gradient, size if is_valid else size._replace(value=None))
+
+
 def _nearest_gradient_noise(
     gradient: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool
 ) -> Array:
@@ -138,7 +144,8 @@ def _nearest_gradient_noise(
     "ResizeNearestNeighborGrad",
     "grads: T, size: int32 -> output: T",
     noise=_nearest_gradient_noise,
-    **RESIZE | {"T": (*FLOATS, dtypes.int32, dtypes.int8, dtypes.uint8)},
+    **RESIZE
+    | {"T": (*FLOATS, dtypes.int32, dtypes.int8, dtypes.uint8), "infer": _nearest_gradient_shape},
 )
 def nearest_gradient(
     gradient: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool

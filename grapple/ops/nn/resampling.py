@@ -42,8 +42,10 @@ def _interpolation(
     weigh: Callable[[int, Array, Array, bool], Array],
 ) -> Callable[..., Weights]:
     def weights(*_: Array, align_corners: bool, half_pixel_centers: bool) -> Weights:
+        centred = half_pixel_centers
+        require(not (align_corners and centred), "align_corners rules out half_pixel_centers")
+
         def matrix(axis: int, old: int, new: int) -> Array:
-            centred = half_pixel_centers
             position = axis_positions(old, new, align_corners, centred)[:, None] - 0.5 * centred
             return weigh(old, np.floor(position), position - np.floor(position), centred)
 

@@ -48,6 +48,8 @@ def _count(rows: _Rows, size: Array, weights: Array, binary: bool) -> Array:
     """Empty weights stand for ones. A value past the last bin is left out."""
     (values, owners, outer), bins = rows, read_int(size, "size")
     require(bins >= 0 and (values >= 0).all(), "neither the size nor a value can be negative")
+    if weights.size == values.size and not outer:
+        weights = weights.reshape(values.shape)
     require(not weights.size or weights.shape == values.shape, "each value needs one weight")
     result, kept = tensors.zeros((*outer, bins), weights.dtype), values < bins
     places = (values.astype(np.int64) + owners * bins)[kept]
