@@ -18,8 +18,8 @@ from grapple.verifier.verdict import Verdict
 from grapple.yielders.extraction import Recorded
 from grapple.yielders.mutants import mutant
 
-PLAIN_EVERY = 4
-_MAX_CALLS, _MAX_ATTEMPTS = 24, 100  # for one item
+_PLAIN_EVERY, _FIRST_AIMED = 4, 16
+_MAX_CALLS, _MAX_ATTEMPTS = 32, 100  # for one item
 _LIKELY = 24  # So many of the best-fitting blocks come before most else.
 _WORN = 100  # After so many mutants of one way, looking for others gets more of a turn.
 _SHORT = 5
@@ -71,7 +71,7 @@ class Search:
 
     def pick(self, index: int, deadline: float = math.inf) -> Pick:
         """Depends on the index and the corpus alone, unless time runs out."""
-        if index % PLAIN_EVERY == PLAIN_EVERY - 1:
+        if index % _PLAIN_EVERY == _PLAIN_EVERY - 1 and index > _FIRST_AIMED:
             return self.plain(index)
         d, last, calls = Draw(f"aimed {self._seeds.plain.seed}/{index}"), None, 0
         for _ in range(_MAX_ATTEMPTS):

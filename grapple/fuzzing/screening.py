@@ -1,6 +1,7 @@
 """The part of a campaign that runs in a worker process: making items and judging them."""
 
 import time
+import traceback
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -139,7 +140,8 @@ def screen(settings: Settings, indices: range, seconds: float, corpus: Corpus) -
 
 
 def _skipped(error: Exception) -> Screened:
-    cause = error if isinstance(error, GrappleError) else repr(error)
+    where = traceback.extract_tb(error.__traceback__)[-1].name
+    cause = error if isinstance(error, GrappleError) else f"{error!r} in {where}"
     return Screened("skipped", reason=reason(f"the generator failed: {cause}"))
 
 

@@ -148,6 +148,6 @@ def test_a_fault_of_the_generator_ends_no_campaign():
         "real = R.__getitem__\n"
         "R.__getitem__ = lambda self, i: real(self, i) if i != 3 else 1 / 0\n"
     )
-    status, summary = run(sabotage + RIGHT)
+    status, summary = run(sabotage + RIGHT, "--no-aim")
     assert (status, summary["items"], summary["verdicts"]["skipped"]) == (0, 6, 1)
     assert "ZeroDivisionError" in next(iter(summary["reasons"]))

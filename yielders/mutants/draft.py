@@ -176,4 +176,14 @@ class Draft:
         fits = self.menu.excess(found.item, found.nodes) <= self.menu.excess(
             parent.item, parent.nodes
         )
-        return found if is_sound and is_small and fits else None
+        return found if is_sound and is_small and fits and _inner_feeds_fit(found) else None
+
+
+def _inner_feeds_fit(graph: Recorded) -> bool:
+    """A pass may trust that a fed tensor has the shape that its node would give it."""
+    inner = [ref for ref in graph.feed if graph.nodes[ref.node].inputs]
+    if not inner:
+        return True
+    feed = {str(ref): value for ref, value in graph.feed.items() if ref not in inner}
+    own = Recorded(replace(graph.item, feed=feed)).values
+    return all(ref in own and own[ref].shape == graph.feed[ref].shape for ref in inner)
