@@ -90,8 +90,8 @@ def rewrites(trials: int) -> bool:
     )
 
 
-def scaled(item: GrapplerItem, fetch: str) -> GrapplerItem:
-    """The item with one float32 output 1.0001 times as large, under the same name."""
+def scaled(item: GrapplerItem, fetch: str, times: float = 1.0001) -> GrapplerItem:
+    """The item with one float32 output so many times as large, under the same name."""
     changed, name = item.copy(), parse_ref(fetch).node
     inner, factor = f"{name}/unscaled", f"{name}/factor"
     for node in changed.graph.node:
@@ -102,7 +102,7 @@ def scaled(item: GrapplerItem, fetch: str) -> GrapplerItem:
             for text in node.input
         ]
     rows = [
-        (factor, "Const", [], {"dtype": "float32", "value": ("float32", 1.0001)}),
+        (factor, "Const", [], {"dtype": "float32", "value": ("float32", times)}),
         (name, "Mul", [inner, factor], {"T": "float32"}),
     ]
     changed.graph.node.extend(map(literal_node, rows))

@@ -14,6 +14,7 @@ from grapple.protos import MetaGraphDef
 from grapple.yielders.extraction import Recorded
 
 _MAX_PER_WAY, _MAX_ITEMS, _MAX_WAYS, _MAX_SYMPTOMS, _MAX_LEADS = 96, 1500, 5000, 4000, 300
+MAX_BYTES = 1 << 16  # of one item
 FEATURES = (1 << 17) - 1  # as a mask
 
 

@@ -11,9 +11,10 @@ from grapple.passes import Report
 from grapple.reducer.causes import SCAFFOLDING
 from grapple.targets.checking import Check, is_rewritten
 from grapple.yielders.extraction import Recorded
+from grapple.yielders.mutants.plainer import with_smaller_sizes
 
 CRASH = "crash"
-_REACH, _SMALL = 6, 24
+_REACH, _SMALL, _MAX_ELEMENTS = 6, 24, 512
 
 
 class Firing(NamedTuple):
@@ -71,6 +72,9 @@ def pieces(
             return None
         if not part.is_informative or part.hazards > whole.hazards:
             return None
+        return fired(part, centre)
+
+    def fired(part: Recorded, centre: str) -> tuple[Recorded, Firing] | None:
         found = call(part.item)
         return (part, found) if found.fates.get(centre) == seen.fates[centre] else None
 
@@ -86,6 +90,11 @@ def pieces(
         for name in reversed(working) if best and len(working) <= _SMALL else ():
             if whole.nodes[name].op != "EnsureShape" and (less := attempt(near - {name}, centre)):
                 best, near = less, near - {name}
+        while best and best[0].largest > _MAX_ELEMENTS:
+            smaller = (fired(part, centre) for part in with_smaller_sizes(best[0]))
+            if not (less := next(filter(None, smaller), None)):
+                break
+            best = less
         if best and len(best[0].working) <= 2 * _SMALL:
             yield best
 

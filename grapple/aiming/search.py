@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from grapple.aiming import facts
-from grapple.aiming.corpus import FEATURES, Corpus, Trigger, feature, packed, recorded
+from grapple.aiming.corpus import FEATURES, MAX_BYTES, Corpus, Trigger, feature, packed, recorded
 from grapple.aiming.firing import CRASH, Firing, pieces, sites
 from grapple.aiming.seeds import Seeds
 from grapple.errors import GrappleError
@@ -109,8 +109,8 @@ class Search:
         depths = {hash(arc) >> 40 & FEATURES: len(arc[1]) for arc in firing.arcs}
         unseen, known = depths.keys() - corpus.seen, depths.keys() & corpus.leads.keys()
         news = Corpus(seen=unseen, hits=Counter(known))
-        if not firing.way and (unseen or known or is_example) and len(graph.working) <= 2 * _SMALL:
-            stored = packed(graph.item)
+        is_wanted = not firing.way and (unseen or known or is_example)
+        if is_wanted and (stored := _packed_if_small(graph)):
             smaller = [arc for arc in known if len(stored) * 1.2 < len(corpus.leads[arc][1])]
             first = sorted(unseen, key=lambda arc: (depths[arc], arc))[:3]
             news.leads = {arc: (depths[arc], stored) for arc in sorted([*first, *smaller])}
@@ -171,14 +171,13 @@ class Search:
                 self.keep(graph, firing.way)
             else:
                 self._note(Corpus(cleared=set(pick.suspects)))
-        elif graph is not None and len(graph.working) <= _SMALL and pick.origin != "small":
+        elif graph is not None and _is_handy(graph) and pick.origin != "small":
             self.keep(graph, firing.way)
         else:
             self._cut(pick)
 
     def keep(self, graph: Recorded, way: str) -> None:
-        fits = len(graph.working) <= 4 * _SMALL
-        stored = {way: [packed(graph.item)]} if fits else {}
+        stored = {way: [data]} if (data := _packed_if_small(graph)) else {}
         self._note(Corpus(stored, Counter({way: 0}), cleared=set(facts.facts(graph))))
 
     def _cut(self, pick: Pick) -> None:
@@ -195,6 +194,16 @@ class Search:
         is_wanted = pick.origin != "random" and (pick.origin != "small" or not cut)
         if is_wanted and chosen and len(whole.working) <= 3 * _SMALL:
             self.keep(whole, pick.firing.way)
+
+
+def _is_handy(graph: Recorded) -> bool:
+    return len(graph.working) <= _SMALL and graph.largest <= 1024
+
+
+def _packed_if_small(graph: Recorded) -> bytes:
+    is_small = len(graph.working) <= 4 * _SMALL and graph.largest <= MAX_BYTES
+    stored = packed(graph.item) if is_small else b""
+    return stored if len(stored) <= MAX_BYTES else b""
 
 
 def _bulk(graph: Recorded) -> int:

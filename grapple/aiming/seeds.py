@@ -1,5 +1,6 @@
 """Where the search starts: examples, blocks, and small random graphs of the ops that matter."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -21,7 +22,10 @@ class Seeds:
     """All that stays the same throughout a search."""
 
     def __init__(self, plain: RandomGraphYielder, reading: Reading) -> None:
-        self.plain, self.reading, self.files = plain, reading, sorted(reading.lines)
+        self.reading, self.files = reading, sorted(reading.lines)
+        # A real model is only cut down to what fires, and not planted in every random item.
+        small = [p.item for p in plain.examples if len(p.nodes) <= 200 and p.largest <= 4096]
+        self.plain = plain if len(small) == len(plain.examples) else replace(plain, patterns=small)
         self.menu = plain.menu.favouring(reading.weights, reading.numbers)
         self.changes = mutants.changes_on(self.menu)
         self.growth = [*self.changes, *mutants.GROWTH]

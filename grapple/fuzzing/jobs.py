@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import grapple
-from grapple.aiming.corpus import Corpus, Trigger, packed
+from grapple.aiming.corpus import MAX_BYTES, Corpus, Trigger, packed
 from grapple.errors import GrappleError
 from grapple.fuzzing import screening
 from grapple.fuzzing.findings import Finding, investigate, investigate_engines, passing_fault
@@ -133,7 +133,8 @@ class Supervisor:
             news.symptoms[symptom] = text, times + 1 if last == text else 1
         if (named := finding.named) is not None and self._settings.aims:
             news.triggers.append(Trigger(named.trigger, named.families, finding.cause.kind, text))
-            news.items[named.way] = [packed(named.right)]
+            if len(stored := packed(named.right)) <= MAX_BYTES:
+                news.items[named.way] = [stored]
             news.cleared |= named.cleared
         _learn(news, job, result)
         return screened

@@ -110,7 +110,8 @@ class Search:
         changes, nodes = self._judge.changes, self._original.graph.nodes
         graph, fetch = self._original.graph, self._original.item.fetch
         outputs = (graph.dtype(parse_ref(name)) for name in fetch if not graph.is_target(name))
-        if changes.old and (changes.is_small or not any(map(dtypes.INEXACT.__contains__, outputs))):
+        is_worthwhile = changes.is_small or not any(map(dtypes.INEXACT.__contains__, outputs))
+        if changes.old and self._passed and is_worthwhile:
             inner = [n for (scope, _), n in changes.before if scope]
             affected = [*map(nodes.__getitem__, changes.affected), *inner]
             if deciding := {node.name for node in affected if _decides(node)}:

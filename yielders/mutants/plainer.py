@@ -1,7 +1,7 @@
 """Every way to take one oddity out of a graph, such as an attr, a type or a second reader."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -26,7 +26,26 @@ Edit: TypeAlias = Callable[[Draft], object]
 def plainer(graph: Recorded, menu: Menu) -> Iterator[Recorded]:
     """Those that are valid and run."""
     model = Draft(graph, menu, 0)
-    for edit in (*_of_attrs(model), *_of_wiring(model), *_of_indices(model), *_of_data(model)):
+    edits = *_of_attrs(model), *_of_wiring(model), *_of_indices(model), *_of_data(model)
+    return _edited(graph, menu, edits)
+
+
+def with_smaller_sizes(graph: Recorded) -> Iterator[Recorded]:
+    """For a part of a real model. Sizes that differed still do."""
+    menu = Menu()
+    sizes = {dim for x in constants.data(Draft(graph, menu, 0)).values() for dim in x.shape}
+    free = [size for size in (4, 6, 8, 5, 9, 10, 12) if size not in sizes][:3]
+    changes = ({old: new} for old in sorted(sizes, reverse=True) for new in free if old > 12)
+    edits = (
+        partial(shapes.map_sizes, sizes=change, spelled=spelled)
+        for change in changes
+        for spelled in (True, False)
+    )
+    return _edited(graph, menu, edits)
+
+
+def _edited(graph: Recorded, menu: Menu, edits: Iterable[Edit]) -> Iterator[Recorded]:
+    for edit in edits:
         draft, found = Draft(graph, menu, 0), None
         with suppress(GrappleError, NoSite), np.errstate(all="ignore"):
             edit(draft)
@@ -136,7 +155,7 @@ def _of_data(d: Draft) -> Iterator[Edit]:
     for dtype in dict.fromkeys(x.dtype for x in leaves.values() if x.dtype in dtypes.NUMBERS):
         yield partial(constants.retype, old=dtype, new=dtypes.float32)
     if any(not x.size for x in leaves.values()):
-        yield partial(shapes.map_sizes, sizes={0: 2})
+        yield partial(shapes.map_sizes, sizes={0: 2}, spelled=False)
     images = {ref: x for ref, x in d.feed.items() if x.ndim > 3 and len(x) > 1}
     yield partial(_set, {ref: x[:1] for ref, x in images.items()})
     for ref, x in leaves.items():

@@ -23,13 +23,13 @@ def resize(d: Draft, ref: Ref, shape: tuple[int, ...]) -> None:
     d.set_leaf(ref, new)
 
 
-def map_sizes(d: Draft, sizes: Mapping[int, int]) -> None:
+def map_sizes(d: Draft, sizes: Mapping[int, int], spelled: bool) -> None:
     for ref, value in data(d).items():
         resize(d, ref, tuple(sizes.get(dim, dim) for dim in value.shape))
-    if d.p.flip(0.4):  # A constant may spell a size out.
+    if spelled:  # A constant may spell a size out.
         for ref, value in indices(d).items():
-            spelled = [sizes.get(x, x) if x > 1 else x for x in value.ravel().tolist()]
-            d.set_leaf(ref, np.array(spelled, value.dtype).reshape(value.shape))
+            numbers = [sizes.get(x, x) if x > 1 else x for x in value.ravel().tolist()]
+            d.set_leaf(ref, np.array(numbers, value.dtype).reshape(value.shape))
 
 
 def _sizes(d: Draft) -> list[int]:
@@ -39,14 +39,15 @@ def _sizes(d: Draft) -> list[int]:
 def one_size(d: Draft) -> None:
     """All dimensions of one size change together, as they most likely have to match."""
     old = d.pick(_sizes(d))
-    map_sizes(d, {old: d.pick(n for n in (1, 1, 1, 2, 3, 0, old + 1, *_sizes(d)) if n != old)})
+    new = d.pick(n for n in (1, 1, 1, 2, 3, 0, old + 1, *_sizes(d)) if n != old)
+    map_sizes(d, {old: new}, d.p.flip(0.4))
 
 
 def equal_sizes(d: Draft) -> None:
     """Then a wrong axis still gives the right shape."""
     sizes = _sizes(d)
     new = d.pick(n for n in (2, 3, *sizes) if 1 < n < 7)
-    map_sizes(d, {old: new for old in sizes if old > 1 or d.p.flip(0.3)})
+    map_sizes(d, {old: new for old in sizes if old > 1 or d.p.flip(0.3)}, d.p.flip(0.4))
 
 
 def _inputs_like(d: Draft, ref: Ref) -> list[Ref]:

@@ -1,0 +1,130 @@
+"""The parts of the search, in this process."""
+
+import sys
+from itertools import islice
+
+import hypothesis
+import pytest
+from hypothesis.database import InMemoryExampleDatabase
+
+import grapple
+from benchmarks import aiming
+from grapple import strategies
+from grapple.aiming.corpus import Corpus
+from grapple.aiming.pool import explored
+from grapple.aiming.reading import read
+from grapple.aiming.seeds import Seeds
+from grapple.aiming.tracing import traced
+from grapple.errors import GrappleError
+from grapple.expr import item, op, placeholder
+from grapple.rules import rule, variables
+from grapple.targets.checking import Runner
+from grapple.targets.running import check_of
+from grapple.testing import NotPreserved, assert_op_counts, assert_preserves
+from grapple.yielders import RandomGraphYielder
+from tests.aiming import mistaken
+
+CASES = aiming.cases() if aiming.MISTAKES.exists() else {}
+
+
+def picks(target, count, **options):
+    check = check_of(target)
+    seeds = Seeds(RandomGraphYielder(**options), read(check.target.python()))
+    return islice(explored(Runner(check), seeds, Corpus()), count)
+
+
+def test_reading_finds_ops_in_globals_closures_and_methods():
+    names = {"Softplus", "Elu"}
+
+    class Matcher:
+        def used(self, node):
+            return node.op in names or (node.op == "Selu" and node.attr["alpha"].f == 0.375)
+
+        def unused(self, node):
+            return node.op == "Cholesky"
+
+    def the_pass(subject):
+        return [node for node in subject.graph.node if node.op == "Tanh" or Matcher().used(node)]
+
+    found = read([the_pass])
+    assert found.weights.keys() == {"Tanh", "Selu", "Softplus", "Elu"} and 0.375 in found.numbers
+    assert list(found.lines) == [__file__]
+
+
+def test_a_rule_starts_from_its_own_example():
+    (x,) = variables("x")
+    right = rule("right", op.Neg(op.Sin(op.Neg(x))), op.Sin(x))
+    fired = [bool(pick.firing.way) for pick, _ in picks(right, 40)]
+    assert fired[0] and sum(fired) > 25
+
+
+def test_another_tracer_goes_on_afterwards():
+    seen, before = [], sys.gettrace()
+
+    def debugger(frame, event, _):
+        seen.append(frame.f_code.co_name)
+
+    sys.settrace(debugger)
+    try:
+        with traced([mistaken.__file__]) as arcs:
+            mistaken.example()
+        hidden = "example" not in seen
+        mistaken.example()
+    finally:
+        sys.settrace(before)
+    assert arcs and hidden and "example" in seen
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", CASES)
+def test_a_reported_mistake_is_caught_from_its_example(name):
+    case = CASES[name]
+    tried = picks(case.faulty, 600, patterns=[case.example()])
+    assert aiming.counts(case, next(pick.item for pick, verdict in tried if verdict.is_fault))
+
+
+def test_the_corpus_stays_within_its_size():
+    corpus = Corpus()
+    for number in range(6000):
+        way = f"way {number % 40}"
+        corpus.add(Corpus({way: [b"%d" % number]}, leads={number: (1, b"")}))
+    assert sum(map(len, corpus.items.values())) == 1500 and len(corpus.leads) == 300
+    assert corpus.items["way 3"][0] == b"3" and corpus.items["way 39"][-1] == b"5999"
+
+
+def test_a_property_fails_on_a_reduced_item_and_replays_it():
+    database, seen = InMemoryExampleDatabase(), []
+
+    def failure(phases):
+        @hypothesis.settings(
+            database=database,
+            derandomize=False,
+            deadline=None,
+            phases=phases,
+            report_multiple_bugs=False,
+        )
+        @hypothesis.given(strategies.items(target=mistaken.hoists_neg))
+        def preserves(before):
+            seen.append(before)
+            assert_preserves(mistaken.hoists_neg, before)
+
+        with pytest.raises(NotPreserved) as raised:
+            preserves()
+        return raised.value.before
+
+    small = failure(list(hypothesis.Phase)[:5])
+    assert len(small.graph.node) <= 5 and sum(x.size for x in small.feed.values()) <= 4
+    seen.clear()
+    assert failure([hypothesis.Phase.reuse]) == small and len(seen) <= 3
+
+
+def test_a_rewriter_of_tensorflows_graphs_is_taken_as_it_is(tf):
+    x = placeholder("x", [2])
+    before = item(op.Snapshot(op.Snapshot(x), name="kept"))
+    for target in (
+        grapple.graph_def_pass(mistaken.drops_snapshots),
+        f"graphdef:{mistaken.__file__}:drops_snapshots",
+    ):
+        assert_op_counts(assert_preserves(target, before), Snapshot=1, Identity=1)
+    with pytest.raises(GrappleError, match="level=..."):
+        grapple.graph_def_pass(lambda graph, level: graph)

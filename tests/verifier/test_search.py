@@ -1,0 +1,112 @@
+"""Faults that only a searched-for input shows, and legal rewrites that look like faults."""
+
+import numpy as np
+import pytest
+
+from benchmarks import verdict_cases
+from grapple import verify
+from grapple.expr import const, item, op, placeholder
+
+X = placeholder("x", [3, 5])
+IDS = placeholder("ids", value=np.array([0, 1, 2], np.int32))
+TABLE = const(np.arange(40.0).reshape(20, 2), "float32")
+IMAGE = placeholder("image", [1, None, None, 2], value=np.ones((1, 3, 3, 2), np.float32))
+WORD = placeholder("word", value=[b"a", b"b"])
+N = placeholder("n", value=np.int32(3))
+
+
+def cast(x, dtype):
+    return op.Cast(x, DstT=dtype)
+
+
+WRONG = {
+    "threshold": (X > 0.8125, X >= 0.8125),
+    "rare arm": (op.SelectV2(op.Equal(N, 977), X, -X), -X),
+    "indices": (op.GatherV2(TABLE, IDS, 0), op.GatherV2(TABLE, op.Minimum(IDS, 3), 0)),
+    "height and width": (op.Shape(IMAGE), op.GatherV2(op.Shape(IMAGE), [0, 2, 1, 3], 0)),
+    "round trip": (cast(cast(X, "float16"), "float32"), op.Identity(X)),
+    "NaN guard": (op.SelectV2(op.IsNan(X), 0.0, X), op.Identity(X)),
+    "cancelled NaN": (X - X, op.ZerosLike(X)),
+    "overflow": (op.Softplus(X), op.Log1p(op.Exp(X))),
+    "integer range": (cast(N, "int64") * 3, cast(N * 3, "int64")),
+    "strings": (op.Equal(WORD, const(b"[MASK]")), op.Equal(WORD, const(b"[PAD]"))),
+    "noise elsewhere": (
+        op.Sum(X * 1e3 - X * 999.0, 1) * 2,
+        op.Sum(X * 1e3 - X * 999.0, 1) * 2.0002,
+    ),
+}
+LEGAL = {
+    "stable softmax": (
+        op.Exp(X) / op.Sum(op.Exp(X), 1, keep_dims=True),
+        op.Softmax(X),
+    ),
+    "many periods": (op.Sin(X * 1e6 / 3), op.Sin(X * (1e6 / 3))),
+    "factor of zero": (X * 0.0, op.ZerosLike(X)),
+    "regrouped under a Relu": (op.Relu(X * 2 + X * 3), op.Relu(X * 5)),
+}
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_a_fault_is_found_and_its_feeds_show_it_again(name):
+    old, new = WRONG[name]
+    before, after = item(old), item(new, extra=[old])
+    verdict = verify(before, after)
+    assert verdict.is_fault and verdict.kind != "error", str(verdict)
+    assert str(verify(before, after)) == str(verdict)
+    before.feed = verdict.feed
+    assert verify(before, after, extra_feeds=0).is_fault
+
+
+@pytest.mark.parametrize("name", LEGAL)
+def test_a_legal_rewrite_is_not_accused(name):
+    verdict = verify(*map(item, LEGAL[name]))
+    assert not verdict.is_fault, str(verdict)
+
+
+@pytest.mark.parametrize("name", verdict_cases.names())
+def test_a_shared_pair_gets_a_listed_verdict(name):
+    verdict, right = verdict_cases.judged(name)
+    assert verdict.kind in right, str(verdict)
+
+
+def test_a_fault_that_needs_other_variables_is_replayed_with_them():
+    def gated(activation):
+        gate = op.VarHandleOp(dtype="float32", shape=[], name="gate")
+        read = op.ReadVariableOp(gate, dtype="float32")
+        return item(X + read * activation(X), init=[op.AssignVariableOp(gate, 0.0)])
+
+    before, after = gated(op.Relu), gated(op.Abs)
+    verdict = verify(before, after)
+    assert verdict.kind == "value" and verdict.variables
+    before.feed = verdict.feed
+    assert verify(before, after, extra_feeds=0).ok
+    assert verify(before, after, extra_feeds=0, replay=verdict).kind == "value"
+
+
+def test_precision_allows_a_narrower_type_and_nothing_else():
+    weights, bias = np.linspace(-1, 1, 20).reshape(5, 4), const([0.5, -0.5, 1.0, 2.0])
+    before = item(X @ const(weights, "float32") + bias)
+    narrow = cast(cast(X, "float16") @ const(weights, "float16"), "float32")
+    assert verify(before, item(narrow + bias)).is_fault
+    assert verify(before, item(narrow + bias), precision="float16").kind == "rounding"
+    assert verify(before, item(narrow), precision="float16").kind == "value"
+
+
+def test_a_pass_may_declare_that_it_strips_assertions():
+    before, after = item((-X).after(op.Assert(op.All(X < 50.0, [0, 1]), [X]))), item(-X)
+    assert verify(before, after).kind == "effect"
+    assert verify(before, after, strips_debugging=True).ok
+
+
+def test_an_ok_verdict_says_what_it_could_not_reach():
+    holds = op.Assert(op.Equal(op.Rank(X), 2), [X], name="holds")
+    verdict = verify(item((-X).after(holds)), item(-X))
+    assert verdict.ok and "'holds' no longer runs" in str(verdict)
+    idle = [item(-X, extra=[f(X, name="idle")]) for f in (op.Sin, op.Cos)]
+    assert "reached no output" in str(verify(*idle))
+
+
+def test_an_inconclusive_verdict_names_the_node_and_the_way_out():
+    x = placeholder("x", value=np.arange(1, 200, dtype=np.float32) * 7)
+    verdict = verify(item(op.Floor(x / 7, name="f") + 0), item(op.Floor(x * 0.14285713) + 0))
+    assert verdict.kind == "inconclusive" and "'f'" in verdict.message and "give" in verdict.message

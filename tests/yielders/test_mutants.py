@@ -1,0 +1,96 @@
+"""Near misses, and patterns that are planted whole."""
+
+import random
+
+import pytest
+
+import grapple
+from grapple.aiming.facts import facts
+from grapple.errors import GrappleError
+from grapple.expr import item, op, placeholder
+from grapple.verifier.agreement import check_engines
+from grapple.yielders import RandomGraphYielder, patterns
+from grapple.yielders.generator.menu import HABITS, Menu
+from grapple.yielders.mutants import changes_on, mutant
+from grapple.yielders.mutants.plainer import plainer
+
+MENU = Menu()
+CHANGES = list(dict.fromkeys(changes_on(MENU)))
+
+
+def mutants(names, changes, count, menu=MENU):
+    source = random.Random(0)
+    made = (
+        mutant(patterns.block(source.choice(names)), menu, source.random, changes)
+        for _ in range(count)
+    )
+    return [each for each in made if each]
+
+
+@pytest.mark.parametrize("change", CHANGES, ids=lambda c: f"{c.__module__[25:]}.{c.__name__}")
+def test_each_change_gives_other_valid_items(change):
+    originals = [patterns.block(name).item for name in patterns.block_names()]
+    made = mutants(patterns.block_names(), [change], 150)
+    assert sum(
+        all(each.item.graph != o.graph or each.item != o for o in originals) for each in made
+    )
+    for each in made[:10]:
+        grapple.validate(each.item)
+
+
+def test_tensorflow_runs_them_alike(tf):
+    made = mutants(patterns.block_names(), changes_on(MENU), 120)
+    verdicts = [check_engines(each.item) for each in made if not each.hazards]
+    assert len(verdicts) > 50 and [v for v in verdicts if v.is_fault] == []
+    assert sum(not verdict.ok for verdict in verdicts) <= 3
+
+
+def test_each_oddity_can_be_made_and_taken_away_again():
+    made = mutants(patterns.block_names("conv-batch-norm"), changes_on(MENU), 900)
+    for fact in (
+        "is_training=True",
+        "epsilon is left out",
+        "channels come first",
+        "the convolution has a second reader",
+        "a side output of the batch norm is read",
+        "it computes with 16-bit floats",
+        "dilations is above 1",
+        "there is a control edge",
+    ):
+        odd = [each for each in made if fact in facts(each)][:3]
+        assert any(fact not in facts(x) for each in odd for x in plainer(each, MENU)), fact
+
+
+def test_habits_can_be_switched_off():
+    usual, narrow = RandomGraphYielder(), RandomGraphYielder(without=HABITS)
+
+    def habits(items):
+        made = [patterns.checked(items[index]) for index in range(120)]
+        return set().union(*(narrow.menu.excess(each.item, each.nodes) for each in made))
+
+    assert habits(usual) >= {"side-outputs", "bare-fetches"} and habits(narrow) == set()
+    with pytest.raises(GrappleError, match="side-outputs"):
+        RandomGraphYielder(without=["side-output"])
+
+
+def test_a_pattern_is_planted_whole_with_its_state_and_all_its_fetches():
+    counter = op.VarHandleOp(dtype="float32", shape=[], name="counter")
+    bump = op.AssignAddVariableOp(counter, placeholder("x", []), name="bump")
+    read = op.ReadVariableOp(counter, dtype="float32").after(bump)
+    pattern = item(
+        op.Sin(read, name="a"), op.Cos(read, name="b"), init=[op.AssignVariableOp(counter, 1.0)]
+    )
+    items = [RandomGraphYielder(patterns=[pattern], num_ops=12)[index] for index in range(30)]
+    assert sum({"a", "b"} <= set(each.fetch) for each in items) >= 24
+    for each in items:
+        assert "bump" in [node.name for node in each.graph.node] and grapple.evaluate(each)
+
+
+def test_blocks_are_in_the_default_items_and_can_be_named():
+    def has_block(each):
+        return any(n.name.partition("/")[0] in names for n in each.graph.node if "/" in n.name)
+
+    names = {name.partition("/")[0] for name in patterns.block_names()}
+    assert sum(has_block(RandomGraphYielder()[index]) for index in range(100)) >= 4
+    planted = RandomGraphYielder(patterns=["block:layer-norm/keras"], num_ops=1)[0]
+    assert "Rsqrt" in [node.op for node in planted.graph.node]
