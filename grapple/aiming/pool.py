@@ -1,6 +1,7 @@
 """A fixed set of aimed items, for a property, whose draws can't depend on earlier examples."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count, islice
 
 from grapple.aiming.corpus import Corpus
@@ -49,7 +50,8 @@ def explored(runner: Runner, seeds: Seeds, corpus: Corpus) -> Iterator[tuple[Pic
 
 class Pool:
     def __init__(self, check: Check, plain: RandomGraphYielder) -> None:
-        self._check, self._corpus = check, Corpus()
+        self._check = check = replace(check, without=plain.menu.without)
+        self._corpus = Corpus()
         self._fired: list[Recorded] = []
         self._failed: list[GrapplerItem] = []
         with runner_for(check) as runner:

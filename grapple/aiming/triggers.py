@@ -32,7 +32,8 @@ def named(
 
     `cleared` are the facts of other graphs that the pass got right.
     """
-    quick, menu, deadline = runner.replaying(verdict), Menu(), time.monotonic() + _SECONDS
+    quick, deadline = runner.replaying(verdict), time.monotonic() + _SECONDS
+    menu = Menu(without=runner.check.without)
     try:
         wrong = Recorded(item)
     except GrappleError:

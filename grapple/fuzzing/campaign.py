@@ -52,7 +52,8 @@ def fuzz(
     """
     if seconds is None:
         seconds = DEFAULT_SECONDS if count is None else math.inf
-    settings = replace(settings, is_repeatable=count is not None)
+    check = replace(settings.check, without=tuple(dict(settings.generator).get("without", ())))
+    settings = replace(settings, check=check, is_repeatable=count is not None)
     known_causes, runner = read_known(known), jobs.start_runner(settings)
     assert runner.worker is not None
     with ExitStack() as cleanup:

@@ -13,6 +13,7 @@ from grapple.reducer.causes import crash_marks
 from grapple.targets.checking import Runner, with_failing_feed
 from grapple.verifier.verdict import Verdict
 from grapple.yielders.extraction import Recorded, rebuilt
+from grapple.yielders.generator.menu import Menu
 
 REDUCTION_SECONDS = 45.0
 _SMALL = 60  # Changes of single nodes are tried only up to this many nodes.
@@ -52,7 +53,9 @@ class Reducer:
         seconds: float,
         engine: str = "reference",
         shapes_matter: bool = False,
+        menu: Menu | None = None,
     ) -> None:
+        self._menu = menu
         self._verdict, self._check, self._engine = verdict, check, engine
         self._deadline = time.monotonic() + seconds
         self._best = Recorded(with_failing_feed(item, verdict), engine)
@@ -104,10 +107,21 @@ class Reducer:
             return False
         weight = shrinking.weight(candidate)
         sound = candidate.runs >= best.runs and candidate.hazards <= best.hazards
-        if weight >= self._weight or not sound or not self._fails(item):
+        if weight >= self._weight or not sound or self._goes_beyond(candidate):
+            return False
+        if not self._fails(item):
             return False
         self._best, self._weight = candidate, weight
         return True
+
+    def _goes_beyond(self, candidate: Recorded) -> bool:
+        """Whether it has a feature that the user switched off, and the item so far hasn't."""
+        menu, best = self._menu, self._best
+        if menu is None:
+            return False
+        return not menu.excess(candidate.item, candidate.nodes) <= menu.excess(
+            best.item, best.nodes
+        )
 
     def _keep(self, names: list[str]) -> bool:
         if self._try(lambda s: s.keeping(names)):
@@ -161,6 +175,6 @@ def reduced(
             runner.renew()
         return quick.run(candidate).verdict
 
-    return Reducer(
-        item, verdict, verdict_on, seconds, check.engine, check.target.needs_shapes
-    ).run()
+    menu = Menu(without=check.without) if check.without else None
+    shaped = check.target.needs_shapes
+    return Reducer(item, verdict, verdict_on, seconds, check.engine, shaped, menu).run()

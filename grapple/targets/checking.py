@@ -46,6 +46,7 @@ class Check:
     target: Target
     options: Options = field(default_factory=Options)
     verify_each: bool = False  # A fault after any pass then ends the run.
+    without: tuple[str, ...] = ()  # features that the target doesn't promise to handle
 
     def but(self, **options: Any) -> "Check":
         return replace(self, options=replace(self.options, **options))

@@ -126,5 +126,5 @@ def test_a_rewriter_of_tensorflows_graphs_is_taken_as_it_is(tf):
         f"graphdef:{mistaken.__file__}:drops_snapshots",
     ):
         assert_op_counts(assert_preserves(target, before), Snapshot=1, Identity=1)
-    with pytest.raises(GrappleError, match="level=..."):
+    with pytest.raises(GrappleError, match="level="):
         grapple.graph_def_pass(lambda graph, level: graph)

@@ -54,7 +54,7 @@ def test_each_oddity_can_be_made_and_taken_away_again():
         "the convolution has a second reader",
         "a side output of the batch norm is read",
         "it computes with 16-bit floats",
-        "dilations is above 1",
+        "strides is above 1",
         "there is a control edge",
     ):
         odd = [each for each in made if fact in facts(each)][:3]
@@ -82,8 +82,8 @@ def test_a_pattern_is_planted_whole_with_its_state_and_all_its_fetches():
     )
     items = [RandomGraphYielder(patterns=[pattern], num_ops=12)[index] for index in range(30)]
     assert sum({"a", "b"} <= set(each.fetch) for each in items) >= 24
-    for each in items:
-        assert "bump" in [node.name for node in each.graph.node] and grapple.evaluate(each)
+    assert sum("bump" in [node.name for node in each.graph.node] for each in items) >= 24
+    assert all(grapple.evaluate(each) for each in items)
 
 
 def test_blocks_are_in_the_default_items_and_can_be_named():

@@ -87,6 +87,7 @@ class Menu:
         for feature in sorted(wanted.union(unwanted).difference(known)):
             raise GrappleError(f"unknown feature {feature!r}; choose from {', '.join(known)}")
         self.features = frozenset(wanted.difference(unwanted))
+        self.without = tuple(unwanted)
         self._has_all_ops = chosen is None
         # What the pass under test names: each op as often as its weight.
         self.favoured: list[Op] = []

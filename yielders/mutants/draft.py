@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from grapple import ops
 from grapple.analysis.onednn import needs_onednn
 from grapple.model.attrs import Attrs, ShapeAttr
@@ -20,7 +22,7 @@ from grapple.yielders.generator.operands import Picker
 from grapple.yielders.generator.values import Value
 
 T = TypeVar("T")
-_MAX_ELEMENTS = 4096
+_MAX_ELEMENTS, _NONE = 4096, np.zeros(0)
 
 
 class NoSite(Exception):
@@ -176,7 +178,14 @@ class Draft:
         fits = self.menu.excess(found.item, found.nodes) <= self.menu.excess(
             parent.item, parent.nodes
         )
-        return found if is_sound and is_small and fits and _inner_feeds_fit(found) else None
+        is_fair = _inner_feeds_fit(found) and _negative_perms(found) <= _negative_perms(parent)
+        return found if is_sound and is_small and fits and is_fair else None
+
+
+def _negative_perms(graph: Recorded) -> int:
+    """The CPU kernel takes them, but the op's documentation doesn't, and no model has any."""
+    nodes = (n for n in graph.order if (r := ops.find(n.op)) and r.family == "transpose")
+    return sum(bool((graph.tensors.get(n.inputs[1], _NONE) < 0).any()) for n in nodes)
 
 
 def _inner_feeds_fit(graph: Recorded) -> bool:
