@@ -72,14 +72,20 @@ class Corpus:
         return (4 + self.hits[branch]) * (1 + self.leads[branch][0]) ** 3
 
     def _keep(self, way: str, stored: list[bytes]) -> None:
-        kept = self.items[way] = list(dict.fromkeys([*self.items.get(way, ()), *stored]))
-        total = sum(map(len, self.items.values()))
-        while len(kept) > _MAX_PER_WAY or total > _MAX_ITEMS:
-            fullest = max(self.items, key=lambda w: (len(self.items[w]), self.ways[w]))
-            crowd, total = self.items[way if len(kept) > _MAX_PER_WAY else fullest], total - 1
-            del crowd[len(crowd) // 4]  # The first are the plainest, and the last the newest.
-            if not crowd:
-                del self.items[fullest]
+        """The lists are shared with copies, so they are replaced and never changed."""
+        items = self.items
+        items[way] = list(dict.fromkeys([*items.get(way, ()), *stored]))
+        while len(items[way]) > _MAX_PER_WAY:
+            self._thin(way)
+        for _ in range(sum(map(len, items.values())) - _MAX_ITEMS):
+            self._thin(max(items, key=lambda other: (len(items[other]), self.ways[other])))
+
+    def _thin(self, way: str) -> None:
+        crowd = self.items[way]
+        gone = len(crowd) // 4 or len(crowd) - 1  # The first are the plainest, the last the newest.
+        self.items[way] = crowd[:gone] + crowd[gone + 1 :]
+        if not self.items[way]:
+            del self.items[way]
 
     def copy(self) -> "Corpus":
         return Corpus(**{name: value.copy() for name, value in vars(self).items()})
