@@ -41,6 +41,7 @@ LEGAL = {
         op.Softmax(X),
     ),
     "many periods": (op.Sin(X * 1e6 / 3), op.Sin(X * (1e6 / 3))),
+    "reordered terms": (op.AddN([X * 0.1, X * 7, -X]), op.AddN([-X, X * 7, X * 0.1])),
     "factor of zero": (X * 0.0, op.ZerosLike(X)),
     "regrouped under a Relu": (op.Relu(X * 2 + X * 3), op.Relu(X * 5)),
 }

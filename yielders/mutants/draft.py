@@ -8,6 +8,7 @@ import numpy as np
 
 from grapple import ops
 from grapple.analysis.onednn import needs_onednn
+from grapple.model import dtypes
 from grapple.model.attrs import Attrs, ShapeAttr
 from grapple.model.dtypes import Array, DType
 from grapple.model.nodes import Node, Ref, parse_ref, with_attrs
@@ -178,14 +179,26 @@ class Draft:
         fits = self.menu.excess(found.item, found.nodes) <= self.menu.excess(
             parent.item, parent.nodes
         )
-        is_fair = _inner_feeds_fit(found) and _negative_perms(found) <= _negative_perms(parent)
+        is_fair = _inner_feeds_fit(found) and _unfair(found) <= _unfair(parent)
         return found if is_sound and is_small and fits and is_fair else None
 
 
-def _negative_perms(graph: Recorded) -> int:
-    """The CPU kernel takes them, but the op's documentation doesn't, and no model has any."""
-    nodes = (n for n in graph.order if (r := ops.find(n.op)) and r.family == "transpose")
-    return sum(bool((graph.tensors.get(n.inputs[1], _NONE) < 0).any()) for n in nodes)
+def _unfair(graph: Recorded) -> int:
+    """Counts what no model has, and no pass is expected to handle.
+
+    The CPU kernel takes a permutation with negative axes, but the op's documentation doesn't. And
+    any folding overflows on a constant at the end of its type's range.
+    """
+    count = 0
+    for node in graph.order:
+        if node.op == "Const" and dtypes.is_inexact(node.attrs["dtype"]):
+            sizes = np.abs(graph.tensors.get(Ref(node.name), _NONE))
+            count += bool(
+                (np.isfinite(sizes) & (sizes > dtypes.limits(sizes.dtype).max / 64)).any()
+            )
+        elif (record := ops.find(node.op)) and record.family == "transpose":
+            count += bool((graph.tensors.get(node.inputs[1], _NONE) < 0).any())
+    return count
 
 
 def _inner_feeds_fit(graph: Recorded) -> bool:
