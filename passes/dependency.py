@@ -28,9 +28,12 @@ def dependency(graph: Rewriter) -> None:
 
 
 def _waits_for_all(node: Node) -> bool:
-    """Whether a node runs only after all its inputs did, in their frame, and is dead if one is."""
+    """Whether a node runs only after all its inputs did, in their frame, and is dead if one is.
+
+    TensorFlow inlines a call, and the body's effects then wait only for its control inputs.
+    """
     record = ops.find(node.op)
-    return record is not None and (not record.has(Trait.FLOW) or node.op in SWITCHES)
+    return record is not None and (not record.has(Trait.FLOW | Trait.CALLS) or node.op in SWITCHES)
 
 
 def _essential(graph: Rewriter, node: Node) -> list[str]:

@@ -69,7 +69,8 @@ class Provenance:
             return outputs
         given = [self.of(x) for x in inputs if x is not DEAD]
         is_constant = self.constants.issuperset(given) and not op.has(Trait.RANDOM)
-        swaps = len(given) == 2 and op.has(_COMMUTATIVE)  # A longer sum rounds by its order.
+        # A longer sum rounds by its order, and so does a complex product.
+        swaps = len(given) == 2 and op.has(_COMMUTATIVE) and step.dtypes[0].kind != "c"
         key: Hashable = form.key, *(sorted(given) if swaps else given)
         if op.has(Trait.RANDOM):
             self._draws[key] = self._draws.get(key, 0) + 1

@@ -131,3 +131,17 @@ def test_dependency_drops_an_implied_edge():
 def test_a_deep_graph_needs_no_recursion():
     before = next(iter(TrivialTestGraphInputYielder(3000, 2, unary_op="Sign")))
     assert len(grapple.optimize(before).graph.node) < len(before.graph.node)
+
+
+def test_a_call_keeps_a_control_edge_that_only_its_data_implies():
+    from grapple.expr import function
+
+    handle = op.VarHandleOp(dtype="float32", shape=[], name="v")
+    read = op.ReadVariableOp(handle, dtype="float32", name="read")
+    resource, unused = placeholder("r", dtype="resource"), placeholder("u", [])
+    one = op.Identity(const(1.0)).after(op.AssignVariableOp(resource, 5.0))
+    body = function("write", [resource, unused], [one])
+    call = op.StatefulPartitionedCall([handle, -read], f=body, Tout=["float32"]).after(read)
+    before = item(call + read, init=[op.AssignVariableOp(handle, 1.0)])
+    after = optimized(before, dependency)
+    assert "^read" in next(n for n in after.graph.node if n.op == "StatefulPartitionedCall").input
