@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import grapple
-from grapple.expr import const, item, op, placeholder
+from grapple.expr import const, function, item, op, placeholder
 from grapple.passes import BUILT_IN, Pipeline
 from grapple.testing import assert_op_counts, assert_preserves
 from grapple.yielders import PowerIterationYielder, TrivialTestGraphInputYielder
@@ -134,8 +134,6 @@ def test_a_deep_graph_needs_no_recursion():
 
 
 def test_a_call_keeps_a_control_edge_that_only_its_data_implies():
-    from grapple.expr import function
-
     handle = op.VarHandleOp(dtype="float32", shape=[], name="v")
     read = op.ReadVariableOp(handle, dtype="float32", name="read")
     resource, unused = placeholder("r", dtype="resource"), placeholder("u", [])
@@ -143,5 +141,5 @@ def test_a_call_keeps_a_control_edge_that_only_its_data_implies():
     body = function("write", [resource, unused], [one])
     call = op.StatefulPartitionedCall([handle, -read], f=body, Tout=["float32"]).after(read)
     before = item(call + read, init=[op.AssignVariableOp(handle, 1.0)])
-    after = optimized(before, dependency)
+    after = assert_preserves("dependency", before)
     assert "^read" in next(n for n in after.graph.node if n.op == "StatefulPartitionedCall").input
