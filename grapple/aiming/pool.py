@@ -38,7 +38,8 @@ def explored(runner: Runner, seeds: Seeds, corpus: Corpus) -> Iterator[tuple[Pic
             return Firing.of_crash()
         return found
 
-    search, quick = Search(seeds, corpus, call), runner.but(explain=False, history=History())
+    search = Search(seeds, corpus, call, runner.call(runner.check.target.programs) != [])
+    quick = runner.but(explain=False, history=History())
     for pick in map(search.pick, count()):
         result = quick.but(extra_feeds=pick.extra_feeds).run(
             pick.item, trust_untouched=True, report=pick.firing.report

@@ -19,7 +19,7 @@ from grapple.yielders.extraction import Recorded
 from grapple.yielders.mutants import mutant
 
 _PLAIN_EVERY, _FIRST_AIMED = 4, 16
-_MAX_CALLS, _MAX_ATTEMPTS = 32, 100  # for one item
+_MAX_CALLS, _MAX_SLOW_CALLS, _MAX_ATTEMPTS = 32, 2, 100  # for one item
 _LIKELY = 24  # So many of the best-fitting blocks come before most else.
 _WORN = 100  # After so many mutants of one way, looking for others gets more of a turn.
 _SHORT = 5
@@ -38,11 +38,15 @@ class Pick(NamedTuple):
 
 
 class Search:
-    """It changes `corpus`, and `take_news` gives the same changes for another copy."""
+    """It changes `corpus`, and `take_news` gives the same changes for another copy.
+
+    A target that `is_slow`, as a program is, gets fewer calls for each item.
+    """
 
     def __init__(
-        self, seeds: Seeds, corpus: Corpus, call: Callable[[GrapplerItem], Firing]
+        self, seeds: Seeds, corpus: Corpus, call: Callable[[GrapplerItem], Firing], is_slow: bool
     ) -> None:
+        self._max_calls = _MAX_SLOW_CALLS if is_slow else _MAX_CALLS
         self._seeds, self.corpus, self._fire = seeds, corpus, call
         self._news = Corpus()
 
@@ -75,7 +79,7 @@ class Search:
             return self.plain(index)
         d, last, calls = Draw(f"aimed {self._seeds.plain.seed}/{index}"), None, 0
         for _ in range(_MAX_ATTEMPTS):
-            if calls == _MAX_CALLS or (last and time.monotonic() > deadline):
+            if calls == self._max_calls or (last and time.monotonic() > deadline):
                 break
             try:
                 graph, origin, parent = self._candidate(d)

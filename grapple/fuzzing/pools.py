@@ -37,7 +37,8 @@ def dask_pool(workers: int | None, scheduler: str) -> Iterator[Pool]:
         from distributed.comm import get_address_host
     except ImportError:
         raise GrappleError("--scheduler needs Dask; install grapple's `dask` extra") from None
-    logging.getLogger("distributed").handlers = [logging.NullHandler()]  # We say what went wrong.
+    for name in "distributed", "distributed.client":  # We say what went wrong.
+        logging.getLogger(name).handlers = [logging.NullHandler()]
     try:
         get_address_host(scheduler)  # A Client would wait out its time on a malformed address.
         client = Client(scheduler, timeout=10, set_as_default=False)

@@ -124,7 +124,7 @@ def screen(settings: Settings, indices: range, seconds: float, corpus: Corpus) -
         announce("generator", patience=GENERATOR_PATIENCE)
         return found
 
-    search = Search(seeds, corpus, call)
+    search = Search(seeds, corpus, call, bool(check.target.programs()))
     announce("generator", patience=GENERATOR_PATIENCE)
     for index in indices:
         try:

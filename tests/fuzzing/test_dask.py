@@ -76,7 +76,7 @@ def test_no_stale_code_no_other_version_and_a_lost_scheduler(cluster, tmp_path):
     scheduler.kill()
     *progress, last = campaign.communicate(timeout=120)[1].splitlines()
     assert campaign.returncode == 2 and "lost the Dask scheduler" in last
-    assert all(" items in " in line for line in progress)
+    assert [line for line in progress if " items in " not in line] == []
 
 
 def test_a_bad_address(tmp_path):
