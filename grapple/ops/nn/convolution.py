@@ -1,32 +1,39 @@
-"""Convolutions and their gradients.
+"""The ops of convolutions and their gradients.
 
 Each is linear in two inputs, so its noise is the same convolution of their magnitudes.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from math import prod
 from operator import gt
 from typing import Any
 
 import numpy as np
 
-from grapple import limits
-from grapple.errors import UnsupportedError
 from grapple.model import dtypes
 from grapple.model.dtypes import FLOATS, Array
 from grapple.model.tensors import Shape
-from grapple.ops.array.index_inputs import read_sizes
 from grapple.ops.nn import windows
 from grapple.ops.nn.bias import channel_axis
-from grapple.ops.nn.windows import Ints, Sliding, Window, channels_last, to_format
-from grapple.ops.numerics import require, sum_noise, widen
+from grapple.ops.nn.convolving import (
+    convolve,
+    convolve_3d,
+    convolve_depthwise,
+    count_groups,
+    depthwise_filter_gradient,
+    depthwise_input_gradient,
+    filter_gradient,
+    filter_gradient_3d,
+    input_gradient,
+    input_gradient_3d,
+    window_of,
+)
+from grapple.ops.nn.windows import Ints, Sliding, channels_last
+from grapple.ops.numerics import require, sum_noise
 from grapple.ops.record import op
 from grapple.ops.sampling import Draw, Sample
 from grapple.ops.shapes import Static, same_dim, shape_from_value, size_of
 from grapple.ops.signature import INDEX, Attr
-
-# How many elements of patches are copied at a time: few enough to stay in the cache.
-_BLOCK = 1 << 18
 
 ATTRS_2D: dict[str, Any] = {
     "strides": list[int],
@@ -41,151 +48,6 @@ ATTRS_3D: dict[str, Any] = {
     "data_format": windows.FORMAT_3D,
     "dilations": (1, 1, 1, 1, 1),
 }
-
-
-def _window(x_shape: Ints, filter_shape: Ints, sliding: Sliding) -> Window:
-    require(len(filter_shape) == len(x_shape), "the filter must have the rank of the input")
-    return windows.place(x_shape[1:-1], filter_shape[:-2], sliding)
-
-
-def _groups(channels: int, filter_shape: Ints) -> int:
-    depth, filters = filter_shape[-2:]
-    require(
-        depth and channels and not channels % depth, "the filter's depth must divide the input's"
-    )
-    groups = channels // depth
-    require(not filters % groups, f"{filters} filters can't be shared among {groups} groups")
-    return groups
-
-
-def _blocks(patches: Array) -> Iterator[tuple[slice, ...]]:
-    """Indices that cut the patches into runs of images, or of one image's rows."""
-    batch, height = patches.shape[:2]
-    rows = max(_BLOCK // max(prod(patches.shape[2:]), 1), 1)
-    images = max(rows // max(height, 1), 1)
-    for image in range(0, batch, images):
-        for row in range(0, height, rows):
-            yield np.s_[image : image + images, row : row + rows]
-
-
-def _by_group(patches: Array, cells: int, groups: int) -> Array:
-    """One matrix per group, with a row per place of the window."""
-    depth = patches.shape[-1] // groups
-    limits.check_tensor_size(patches.shape, patches.itemsize)
-    split = patches.reshape(-1, cells, groups, depth)
-    return split.transpose(2, 0, 1, 3).reshape(groups, -1, cells * depth)
-
-
-def _split_filters(x: Array, groups: int) -> Array:
-    """A tensor whose last axis counts filters, as one matrix per group."""
-    return x.reshape(prod(x.shape[:-1]), groups, x.shape[-1] // groups).transpose(1, 0, 2)
-
-
-def convolve(x: Array, filter: Array, sliding: Sliding) -> Array:
-    x = channels_last(x, sliding.data_format)
-    window = _window(x.shape, filter.shape, sliding)
-    groups = _groups(x.shape[-1], filter.shape)
-    result = window.result(x, filter.shape[-1])
-    patches, weights = window.patches(widen(x)), _split_filters(widen(filter), groups)
-    for block in _blocks(patches):
-        part = result[block]
-        products = _by_group(patches[block], prod(window.sizes), groups) @ weights
-        part[...] = products.transpose(1, 0, 2).reshape(part.shape)
-    return to_format(result, sliding.data_format)
-
-
-def _convolve_3d(x: Array, filter: Array, sliding: Sliding) -> Array:
-    depth = channels_last(x, sliding.data_format).shape[-1]
-    require(filter.shape[-2:-1] == (depth,), "the filter's depth must be the input's")
-    return convolve(x, filter, sliding)
-
-
-def convolve_depthwise(x: Array, filter: Array, sliding: Sliding) -> Array:
-    x = channels_last(x, sliding.data_format)
-    window = _window(x.shape, filter.shape, sliding)
-    require(x.shape[3] == filter.shape[2], "the filter's depth must be the input's")
-    result = window.result(x, prod(filter.shape[2:]))
-    products = np.einsum("nhwijc,ijcm->nhwcm", window.patches(widen(x)), widen(filter))
-    result[...] = products.reshape(result.shape)
-    return to_format(result, sliding.data_format)
-
-
-def _gradient_window(
-    x_shape: Ints, filter_shape: Ints, gradient: Array, sliding: Sliding
-) -> tuple[Window, int]:
-    require(min(x_shape + filter_shape) >= 0, "a size can't be negative")
-    window = _window(x_shape, filter_shape, sliding)
-    wanted = (x_shape[0], *window.output, filter_shape[-1])
-    require(gradient.shape == wanted, "out_backprop must have the shape of the convolution")
-    return window, _groups(x_shape[-1], filter_shape)
-
-
-def _input_gradient(sizes: Array, filter: Array, gradient: Array, sliding: Sliding) -> Array:
-    rank = len(sliding.data_format)
-    require(sizes.shape in ((2,), (rank,)), f"input_sizes must hold 2 or {rank} sizes")
-    gradient = channels_last(gradient, sliding.data_format)
-    if len(sizes) == 2:
-        shape = (gradient.shape[0], *sizes.tolist(), filter.shape[2])
-    else:
-        shape = windows.dims_channels_last(sizes.tolist(), sliding.data_format)
-    window, groups = _gradient_window(shape, filter.shape, gradient, sliding)
-    rows, spread = _split_filters(widen(gradient), groups), (*gradient.shape[:-1], shape[-1])
-    result = window.canvas(shape, rows.dtype)
-    for tap, cell in zip(
-        window.taps(), widen(filter).reshape(prod(window.sizes), *filter.shape[-2:])
-    ):
-        products = rows @ _split_filters(cell, groups).transpose(0, 2, 1)
-        result[tap] += products.transpose(1, 0, 2).reshape(spread)
-    return to_format(result[:, *window.interior], sliding.data_format).astype(filter.dtype)
-
-
-def _filter_gradient(x: Array, sizes: Array, gradient: Array, sliding: Sliding) -> Array:
-    require(sizes.shape == (len(sliding.data_format),), "filter_sizes must hold a size per axis")
-    dtype = x.dtype
-    x, gradient = (channels_last(widen(t), sliding.data_format) for t in (x, gradient))
-    shape = tuple(sizes.tolist())
-    window, groups = _gradient_window(x.shape, shape, gradient, sliding)
-    limits.check_tensor_size(shape, x.itemsize)
-    result, patches = np.zeros(shape, x.dtype), window.patches(x)
-    for block in _blocks(patches):
-        columns = _by_group(patches[block], prod(window.sizes), groups).transpose(0, 2, 1)
-        products = columns @ _split_filters(gradient[block], groups)
-        result += products.transpose(1, 0, 2).reshape(shape)
-    return result.astype(dtype, copy=False)
-
-
-def _as_groups(shape: Ints, channels: int, sliding: Sliding) -> Ints:
-    """A depthwise filter is that of a convolution with a group for each channel."""
-    if any(gap != 1 for gap in sliding.dilations or ()):
-        raise UnsupportedError("TensorFlow's CPU kernel ignores the dilations of this gradient")
-    require(len(shape) == 4 and shape[2] == channels, "the filter's depth must be the input's")
-    return *shape[:2], 1, channels * shape[3]
-
-
-def _depthwise_input_gradient(sizes: Array, filter: Array, dy: Array, sliding: Sliding) -> Array:
-    require(sizes.shape == (4,), "input_sizes must hold 4 sizes")
-    shape = _as_groups(filter.shape, sizes[channel_axis(sliding.data_format)], sliding)
-    return _input_gradient(sizes, filter.reshape(shape), dy, sliding)
-
-
-def _depthwise_filter_gradient(x: Array, sizes: Array, dy: Array, sliding: Sliding) -> Array:
-    shape = read_sizes(sizes, "filter_sizes")
-    grouped = _as_groups(shape, channels_last(x, sliding.data_format).shape[-1], sliding)
-    return _filter_gradient(x, np.array(grouped), dy, sliding).reshape(shape)
-
-
-def _input_gradient_3d(sizes: Array, filter: Array, dy: Array, sliding: Sliding) -> Array:
-    depth = read_sizes(sizes, "input_sizes", 5)[channel_axis(sliding.data_format)]
-    require(filter.shape[3:4] == (depth,), "the filter's depth must be the input's")
-    return _input_gradient(sizes, filter, dy, sliding)
-
-
-def _filter_gradient_3d(x: Array, sizes: Array, dy: Array, sliding: Sliding) -> Array:
-    depth = channels_last(x, sliding.data_format).shape[-1]
-    require(
-        read_sizes(sizes, "filter_sizes", 5)[3] == depth, "the filter's depth must be the input's"
-    )
-    return _filter_gradient(x, sizes, dy, sliding)
 
 
 def _shape(x: Static, filter: Static, sliding: Sliding, channels: int | None) -> Shape:
@@ -205,7 +67,7 @@ def _depth(x: Static, sliding: Sliding) -> int | None:
 def _convolution_shape(x: Static, filter: Static, sliding: Sliding) -> Shape:
     channels, (depth, filters) = _depth(x, sliding), filter.dims(len(sliding.data_format))[-2:]
     if channels is not None and depth is not None:
-        _groups(channels, (depth, filters or 0))
+        count_groups(channels, (depth, filters or 0))
     return _shape(x, filter, sliding, filters)
 
 
@@ -261,7 +123,7 @@ def _convolution_defined(x: Array, filter: Array, sliding: Sliding) -> bool:
     x = channels_last(x, sliding.data_format)
     if not filter.size:
         return False
-    window = _window(x.shape, filter.shape, sliding)
+    window = window_of(x.shape, filter.shape, sliding)
     if not x.size or 0 in window.output:
         return x.dtype in (dtypes.float64, dtypes.int32)  # oneDNN gets the shape wrong.
     if window.misplaced(sliding.padding):
@@ -399,7 +261,7 @@ _convolution(
 _convolution(
     "Conv3D",
     "input: T, filter: T",
-    _convolve_3d,
+    convolve_3d,
     _convolution_shape,
     _convolution_defined,
     lambda _, filter: prod(filter.shape[:-1]),
@@ -422,7 +284,7 @@ _convolution(
 _convolution(
     "Conv2DBackpropInput",
     "input_sizes: int32, filter: T, out_backprop: T",
-    _input_gradient,
+    input_gradient,
     _input_gradient_shape,
     _gradient_defined,
     lambda _, filter, __: prod(filter.shape[:2]) * filter.shape[3],
@@ -436,7 +298,7 @@ _convolution(
 _convolution(
     "Conv2DBackpropFilter",
     "input: T, filter_sizes: int32, out_backprop: T",
-    _filter_gradient,
+    filter_gradient,
     _stated_shape(1),
     _filter_gradient_defined,
     lambda _, sizes, gradient: gradient.size // max(int(sizes[3]), 1),
@@ -449,7 +311,7 @@ _convolution(
 _convolution(
     "DepthwiseConv2dNativeBackpropInput",
     "input_sizes: int32, filter: T, out_backprop: T",
-    _depthwise_input_gradient,
+    depthwise_input_gradient,
     _stated_shape(0),
     _gradient_defined,
     lambda _, filter, __: prod(filter.shape[:2]) * filter.shape[3],
@@ -461,7 +323,7 @@ _convolution(
 _convolution(
     "DepthwiseConv2dNativeBackpropFilter",
     "input: T, filter_sizes: int32, out_backprop: T",
-    _depthwise_filter_gradient,
+    depthwise_filter_gradient,
     _stated_shape(1),
     _filter_gradient_defined,
     lambda _, sizes, gradient: gradient.size // max(int(sizes[2:].prod()), 1),
@@ -473,7 +335,7 @@ _convolution(
 _convolution(
     "Conv3DBackpropInputV2",
     "input_sizes: Tshape, filter: T, out_backprop: T",
-    _input_gradient_3d,
+    input_gradient_3d,
     _stated_shape(0),
     _gradient_defined,
     lambda _, filter, __: prod(filter.shape[:3]) * filter.shape[4],
@@ -485,7 +347,7 @@ _convolution(
 _convolution(
     "Conv3DBackpropFilterV2",
     "input: T, filter_sizes: int32, out_backprop: T",
-    _filter_gradient_3d,
+    filter_gradient_3d,
     _stated_shape(1),
     _filter_gradient_defined,
     lambda _, sizes, gradient: gradient.size // max(int(sizes[4]), 1),

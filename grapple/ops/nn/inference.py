@@ -14,7 +14,7 @@ from grapple.model.dtypes import FLOATS, Array, Computed
 from grapple.model.tensors import Shape
 from grapple.ops.array.padding import mirror_pad
 from grapple.ops.nn import batch_norm, windows
-from grapple.ops.nn.convolution import convolve
+from grapple.ops.nn.convolving import convolve
 from grapple.ops.nn.images import interpolate, sample_positions
 from grapple.ops.nn.windows import Ints, Sliding
 from grapple.ops.numerics import magnitude, require, sum_noise, widen
