@@ -131,11 +131,17 @@ def yield_command(
         if output is not None and output != "-":
             row["path"] = _place_in(output, index) if into_folder else output
             write_item(item, row["path"])
+        elif not (check or as_json) and output is None and sys.stdout.isatty():
+            from grapple.reports.listing import listing
+
+            emit(listing(item))
         elif not (check or as_json):
             if len(first) > 1:
                 emit_bytes(f"# item {index}\n".encode())
             write_item(item, "-")
         rows.append(row)
+    if not (check or as_json or output) and sys.stdout.isatty():
+        say("that is a listing; `-o item.pb` saves the item, and a pipe gets it whole")
     if as_json:
         worst = max(zip(rows, verdicts), key=lambda pair: pair[1].severity(), default=(rows[0],))[0]
         emit_json({**worst, "items": rows})

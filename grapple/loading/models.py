@@ -1,16 +1,19 @@
 """`load`: any file that holds a graph, as an item that is ready to run."""
 
+import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from grapple.analysis.validation import CheckedGraph
-from grapple.errors import FileError, InvalidGraphError
+from grapple.errors import FileError, GrappleError, InvalidGraphError
 from grapple.files import item_format
 from grapple.files.reading import PathLike, Stored, naming, parse, read_bytes, saved_model_file
 from grapple.loading import guessing
 from grapple.loading.assets import read_assets
+from grapple.loading.objects import write_object
 from grapple.loading.restoring import find_checkpoint, table_entries, variable_values
 from grapple.loading.signatures import for_signature
 from grapple.model import serving
@@ -20,7 +23,7 @@ from grapple.protos import GraphDef, MetaGraphDef, SavedModel
 
 
 def load(
-    path: PathLike,
+    path: PathLike | object,
     fetch: Iterable[str] | None = None,
     feed: Mapping[str, Any] | None = None,
     init_ops: Iterable[str] | None = None,
@@ -31,10 +34,23 @@ def load(
 ) -> GrapplerItem:
     """Reads an item, a GraphDef, a MetaGraphDef or a SavedModel, in binary or text. `-` is stdin.
 
+    In place of a path it takes such a message, a `tf.Graph`, a `tf.function` or a Keras model.
     What is left out is worked out: the fetches from signatures, collections or the graph's sinks,
     the variables from the model's own checkpoint or their initializers, and seeded feeds.
     With `fetch` or `signature`, the item has no signature but the one that is named.
     """
+    if not isinstance(path, str | os.PathLike):
+        with TemporaryDirectory() as folder:
+            written = write_object(path, Path(folder), feed or {})
+            known = serving.signatures(load_unchecked(written, tags).meta).get("serving_default")
+            names = {key: info.name for key, info in known.inputs.items()} if known else {}
+            given = feed and {names.get(key, key): value for key, value in feed.items()}
+            try:
+                return load(
+                    written, fetch, given, init_ops, checkpoint, tags=tags, signature=signature
+                )
+            except GrappleError as error:
+                raise type(error)(str(error).removeprefix(f"{written}: ")) from None
     with naming(path):
         file = _locate(path)
         stored = parse(read_bytes(file))

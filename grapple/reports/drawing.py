@@ -1,8 +1,11 @@
 """A graph, or the difference of two, as DOT and as SVG."""
 
 import html
+import os
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import cycle
 from typing import NamedTuple
 
@@ -152,7 +155,9 @@ class Drawing:
     def svg(self, legend: bool = True) -> str:
         import pygraphviz
 
-        source = pygraphviz.AGraph(string=self.dot(legend)).draw(format="svg", prog="dot").decode()
+        graph = pygraphviz.AGraph(string=self.dot(legend))
+        with _without_stderr():
+            source = graph.draw(format="svg", prog="dot").decode()
         boxes = {name: box for box, name in self._ids.items()}
 
         def tooltip(match: re.Match[str]) -> str:
@@ -285,3 +290,16 @@ def _hands_queue_to_enqueue(arrow: Arrow) -> bool:
         return False
     source, target = arrow.source.rows[0].entry, arrow.target.rows[0].entry
     return "queue" in source.roles and "Tcomponents" in target.node.attrs
+
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    """The Fontconfig inside Graphviz warns of every setting that is newer than it is."""
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)

@@ -1,6 +1,8 @@
 """Help, closed and full streams, and names that must stay text."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -80,3 +82,20 @@ def test_names_never_steer_the_terminal(cli, refused):
     for text in shown.out, shown.err, refused("run a.pb"):
         assert "\x1b" not in text
         assert "a\\x1b[2J" in text
+
+
+def test_a_terminal_gets_a_listing_and_how_to_save_it():
+    ours, theirs = os.openpty()
+    command = [sys.executable, "-m", "grapple.yield", "--stages", "1", "--width", "1"]
+    done = subprocess.run(command, stdout=theirs, stderr=subprocess.PIPE, text=True, check=True)
+    shown = os.read(ours, 1 << 16).decode()
+    os.close(ours), os.close(theirs)
+    assert "= Square(" in shown and "node {" not in shown and "-o item.pb" in done.stderr
+    assert "node {" in subprocess.run(command, capture_output=True, text=True).stdout
+
+
+def test_drawing_says_nothing(cli):
+    cli("yield -o a.pb")
+    command = [sys.executable, "-m", "grapple", "show", "a.pb", "-o", "a.svg"]
+    assert "Fontconfig" not in subprocess.run(command, capture_output=True, text=True).stderr
+    assert "<svg" in Path("a.svg").read_text()
