@@ -12,6 +12,7 @@ from grapple import ops
 from grapple.analysis.functions import Body, functions_of
 from grapple.analysis.validation import CheckedGraph
 from grapple.errors import GrappleError
+from grapple.model import dtypes
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import Node, Nodes, Ref
 from grapple.model.order import needed_nodes, reachable
@@ -105,8 +106,9 @@ class Changes:
         rewired = {(place, node.attrs.key) for place, node in self.new.items()}
         gone = (n for place, n in self.old.items() if (place, n.attrs.key) not in rewired)
         return any(
-            not record or record.family in ("select", "compare") or record.has(choice)
-            for record in (ops.find(node.op) for node in gone)
+            not record or record.family == "select" or record.has(choice) or _gives_truth(node)
+            for node in gone
+            for record in [ops.find(node.op)]
         )
 
     @property
@@ -119,6 +121,13 @@ class Changes:
             for ref in self.before.sources(scope, node)
         )
         return any(x and x.op == "Const" and not np.any(x.attrs["value"]) for x in factors)
+
+    def counts(self) -> list[int]:
+        """The whole numbers in the changed nodes' own constants, which may be sizes."""
+        sides = (self.before, self.old), (self.after, self.new)
+        values = (n.attrs["value"] for _, nodes in sides for n in nodes.values() if n.op == "Const")
+        small = (x for x in values if type(x) is np.ndarray and x.dtype.kind == "i" and x.size < 9)
+        return sorted({number for x in small for number in x.ravel().tolist()})
 
     def touches(self, traits: Trait) -> bool:
         return any(ops.has(n.op, traits) for n in (*self.old.values(), *self.new.values()))
@@ -137,3 +146,7 @@ class Changes:
                 form = node.attrs["dtype"] if node.op == "Const" else node.attrs.key
                 found.add((side, form, *(other and other.op for other in others)))
         return found
+
+
+def _gives_truth(node: Node) -> bool:
+    return bool(node.inputs and node.attrs.ports and node.attrs.ports[1] == [dtypes.bool_])

@@ -316,8 +316,10 @@ class Probe:
         return np.where(magnitude(jumped - old) <= 2 * self._gain * noise, moved, jumped)
 
     def _held(self, step: Step, new: Any, old: Any) -> Any:
-        if not _is_float(new) or step.op.has(Trait.STEP):
+        if not _is_float(new):
             return old
+        if step.op.has(Trait.STEP):  # On a large number, a step is no more than a few last bits.
+            return np.where(magnitude(old) * dtypes.limits(old.dtype).eps * SPREADS >= 1, new, old)
         if not step.op.has(Trait.DISCONTINUOUS):
             return new
         return np.where(_is_jump(new, old) | np.isnan(new - old), old, new)

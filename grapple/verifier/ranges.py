@@ -33,6 +33,7 @@ class Ranges:
         self.peak = 0.0  # the largest finite result
         self.is_huge = self.is_tiny = False  # whether the product of two values leaves the range
         self.overflows = self.underflows = False
+        self.explodes = False  # whether one op overflows on ordinary numbers, as Exp does
 
     def __call__(
         self, scope: Scope, step: Step, inputs: Sequence[Any], outputs: Sequence[Any]
@@ -56,12 +57,17 @@ class Ranges:
                 ordinary = ordinary & np.isfinite(x) & (x != 0) & (x != 1)
             self.underflows |= op.family != "add" and bool(np.any(ordinary & (y == 0)))
         self.overflows |= bool(np.any(ordinary & (y > huge)))
+        if len(given) == 1 and given[0].shape == y.shape:
+            is_moderate = (given[0] > tiny**0.25) & (given[0] < huge**0.25) & (given[0] != 1)
+            self.explodes |= bool(np.any(is_moderate & (y > huge)))
         self.underflows |= bool(np.any((y < tiny) & (y > 0)))
         return outputs
 
 
 def is_at_the_edge(old: Ranges, new: Ranges) -> bool:
     """`Log1p(Exp(x))` overflows at 89, where Softplus is far from the edge. That is a fault."""
+    if new.explodes and not old.overflows:
+        return False
     if old.overflows or old.underflows:
         return True
     return (new.overflows or new.underflows) and (old.is_huge or old.is_tiny)

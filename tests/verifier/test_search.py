@@ -13,6 +13,7 @@ TABLE = const(np.arange(40.0).reshape(20, 2), "float32")
 IMAGE = placeholder("image", [1, None, None, 2], value=np.ones((1, 3, 3, 2), np.float32))
 WORD = placeholder("word", value=[b"a", b"b"])
 N = placeholder("n", value=np.int32(3))
+ONE_ROW_OFF = np.arange(40, dtype=np.float32).reshape(20, 2) * 2 + (np.arange(20) == 13)[:, None]
 
 
 def cast(x, dtype):
@@ -28,6 +29,14 @@ WRONG = {
     "NaN guard": (op.SelectV2(op.IsNan(X), 0.0, X), op.Identity(X)),
     "cancelled NaN": (X - X, op.ZerosLike(X)),
     "overflow": (op.Softplus(X), op.Log1p(op.Exp(X))),
+    "no shift": (
+        op.Log(op.Sum(op.Exp(X - op.Max(X, [0, 1])), [0, 1])) + op.Max(X, [0, 1]),
+        op.Log(op.Sum(op.Exp(X), [0, 1])),
+    ),
+    "infinity": (op.IsFinite(X), ~op.IsNan(X)),
+    "negative integers": (N // 4, op.TruncateDiv(N, 4)),
+    "one row": (op.GatherV2(TABLE, N, 0) * 2.0, op.GatherV2(const(ONE_ROW_OFF), N, 0)),
+    "a limit of size": (op.StridedSlice(IMAGE, [0, 0], [1, 40], [1, 1]), op.Identity(IMAGE)),
     "integer range": (cast(N, "int64") * 3, cast(N * 3, "int64")),
     "strings": (op.Equal(WORD, const(b"[MASK]")), op.Equal(WORD, const(b"[PAD]"))),
     "noise elsewhere": (

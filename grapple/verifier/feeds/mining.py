@@ -110,7 +110,7 @@ class Miner:
             rows = self._rows(scope, node, record, position, constants)
             if rows:
                 self.tables[node.inputs[position]] = rows
-                return [rows - 1, rows // 2]
+                return [rows - 1, rows // 2, *[-1, rows] * (node.op == "OneHot")]
         return []
 
     def _rows(self, scope: str, node: Node, record: Op, position: int, constants: list[Any]) -> int:

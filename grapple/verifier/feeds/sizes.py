@@ -1,6 +1,6 @@
 """Other sizes and ranks for the inputs that leave them open."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -16,9 +16,12 @@ Shapes: TypeAlias = dict[str, tuple[int, ...]]
 
 
 def other_shapes(
-    graph: CheckedGraph, feed: Mapping[str, Array], rng: Random
+    graph: CheckedGraph, feed: Mapping[str, Array], rng: Random, counts: Sequence[int] = ()
 ) -> Iterator[tuple[str, Shapes]]:
-    """Which unknown dimensions belong together isn't known, so it guesses in several ways."""
+    """Which unknown dimensions belong together isn't known, so it guesses in several ways.
+
+    `counts` are sizes that the graphs may treat as a limit.
+    """
     declared = {
         name: graph.shape(parse_ref(name))
         for name in feed
@@ -54,6 +57,13 @@ def other_shapes(
         ("empty unknown dimensions", resized(lambda _, axis, n: 0 if axis else n)),
         ("inputs of different sizes", resized(lambda k, _, n: n + 1 + k)),
     ]
+    for count in counts:
+        for last in False, True:
+
+            def past(number: int, axis: int, n: int, count: int = count, last: bool = last) -> int:
+                return count + 3 if axis == free[names[number]][-last] else n
+
+            guesses.append((f"a size above {count}", resized(past)))
     if sum(map(len, free.values())) > 2:
         guesses += [
             ("mixed unknown dimensions", resized(lambda *_: int(rng.integers(2, 4))))

@@ -24,7 +24,7 @@ from grapple.verifier.outcomes import Trial
 Variables: TypeAlias = Callable[[], Mapping[str, Array]]
 NONFINITE = "NaN and infinities"
 _MAX_VARIED_BYTES = 2**26  # A larger feed is kept as it is, rather than held twice.
-_MAX_HINTED, _MAX_STEPS = 12, 130
+_MAX_HINTED, _MAX_STEPS, _MAX_SWEEP, _MAX_SIZE = 12, 130, 128, 1024
 _MAX_PLAIN_INTEGER = 64  # A larger one may be a size or a number of trips.
 
 
@@ -79,7 +79,10 @@ class Trials:
             if self._changes_arithmetic(dtypes.INEXACT):
                 kinds.append(self._each(values.FURTHER + values.LAST * self._changes.is_small))
             if self._changes_arithmetic(dtypes.INTEGERS):
-                kinds.append(self._each([values.EXTREMES, values.ROTATED]))
+                more = [values.ANY_SIZE] * (12 if self._changes.is_small else 1)
+                kinds.append(self._each([values.EXTREMES, values.ROTATED, *more]))
+            if any(node.op == "Const" for node in self._changed) and self._changes.is_small:
+                kinds.append(self._every_row())
             if nonfinite:
                 kinds.append(self._nonfinite())
         return filter(None, chain.from_iterable(zip_longest(*kinds)))
@@ -96,9 +99,19 @@ class Trials:
         small = {n: s for n, s in shapes.items() if self.feed[n].nbytes <= _MAX_VARIED_BYTES}
         return self.feed | {n: reshaped(self.feed[n], s, self._rng) for n, s in small.items()}
 
+    def _every_row(self) -> Iterator[Trial]:
+        """A table that was folded may be wrong in any one row."""
+        for name in self._open:
+            rows, x = self._miners[0].tables.get(parse_ref(name), 0), self.feed[name]
+            if x.dtype.kind in "iu" and rows <= x.size * _MAX_SWEEP:
+                for start in range(0, rows, x.size):
+                    picks = (np.arange(x.size).reshape(x.shape) + start) % rows
+                    yield Trial("every row", self.feed | {name: np.asarray(picks, x.dtype)})
+
     def _sized(self) -> Iterator[Trial]:
+        counts = [n for n in self._changes.counts() if 4 < n <= _MAX_SIZE][-2:]
         fresh = Style("", lambda z: z)  # Copies of one row would hide a mix-up of rows.
-        for label, shapes in other_shapes(self._graph, self.feed, self._rng):
+        for label, shapes in other_shapes(self._graph, self.feed, self._rng, counts):
             feed = self._resized(shapes)
             for name in shapes:
                 if dtypes.is_inexact(feed[name].dtype) and feed[name].size:
@@ -185,7 +198,8 @@ def _moved(value: Array, style: Style, rng: values.Random) -> Array:
         return drawn
     if (value == value.flat[0]).all():  # It may be a variance.
         return np.asarray(values.varied(value, values.POSITIVE, 0, rng) * value.flat[0])
-    return np.asarray(value * (0.5 + rng.random(value.shape)), value.dtype)
+    filled = np.where(value == 0, drawn * np.abs(value).mean(), value)
+    return np.asarray(filled * (0.5 + rng.random(value.shape)), value.dtype)
 
 
 def _is_large(value: Array) -> bool:

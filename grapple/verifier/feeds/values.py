@@ -54,6 +54,14 @@ def _coin(x: Array, rng: Random) -> Computed:
     return rng.random(x.shape) < 0.5
 
 
+def _any_size(x: Array, rows: int, rng: Random) -> Computed:
+    """Each number of digits is as likely as another."""
+    if rows:
+        return rng.integers(0, rows, x.shape)
+    sizes = 2 ** rng.uniform(0, min(x.dtype.itemsize * 8 - 1, 24), x.shape)
+    return sizes.astype(np.int64) * (1 if x.dtype.kind == "u" else rng.choice([-1, 1], x.shape))
+
+
 def _one_hot(position: int) -> Callable[[Computed], Computed]:
     def floats(z: Computed) -> Computed:
         kept = np.arange(z.shape[-1]) == position % z.shape[-1] if z.ndim else True
@@ -68,6 +76,7 @@ POSITIVE = Style("positive values", lambda z: np.abs(z) + 0.5, _positive, lambda
 ROTATED = Style("rotated indices", lambda z: z * 0.3, _rotation, _coin)
 ZEROS = Style("zeros", lambda z: z * 0 + 0.0, lambda x, *_: x * 0, lambda x, _: x & False)
 EXTREMES = Style("extreme integers", None, _extremes, None, is_risky=True)
+ANY_SIZE = Style("integers of any size", None, _any_size, None, is_risky=True)
 BASIC = (
     OTHER_SIGNS,
     Style("ties and zeros", lambda z: np.rint(z * 1.5) / 2 + 0.0, _small, _coin),
