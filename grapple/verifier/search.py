@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -22,7 +23,7 @@ from grapple.model.nodes import Node, parse_ref
 from grapple.model.order import MERGES, VARIABLES, needed_nodes
 from grapple.ops import Trait
 from grapple.verifier.feeds.boundaries import near_boundaries
-from grapple.verifier.feeds.trials import Trials
+from grapple.verifier.feeds.trials import NONFINITE, Trials
 from grapple.verifier.judging import Judge, Judged
 from grapple.verifier.noise import Tape
 from grapple.verifier.options import Options
@@ -31,6 +32,7 @@ from grapple.verifier.subjects import Subject
 from grapple.verifier.verdict import Verdict
 
 _SHORT = 6  # trials, for a rewrite like others that have passed
+_MAX_SETTING = 4  # elements
 _MIN_BUDGET = 1 << 20  # bytes in a tensor
 
 
@@ -118,7 +120,9 @@ class Search:
                 yield from near_boundaries(self._original, deciding, [t for t, _ in self._passed])
 
     def _try(self, trial: Trial) -> Judged:
-        if trial.is_risky and not self._is_safe(trial):
+        if trial.label != OWN and self._is_unbounded:
+            trial = self._tamed(trial) if self._original.has_unknown_ops else trial
+        if not self._is_safe(trial):
             return Judged(Verdict("inconclusive", "the trial was left out"))
         found = self._judge.trial(trial, self._watch if self._unrun else None)
         if found.verdict.ok:
@@ -145,15 +149,25 @@ class Search:
 
     def _is_safe(self, trial: Trial) -> bool:
         """Only the interpreter keeps to a budget, and survives every input."""
-        if self._original.is_interpreted:
+        original, tape = self._original, Tape()
+        is_risky = trial.is_risky or (self._is_unbounded and trial.label == NONFINITE)
+        if original.is_interpreted or trial.label == OWN or not (is_risky or self._is_unbounded):
             return True
-        tape = Tape()
-        is_known = not self._original.has_unknown_ops
-        return (
-            is_known
-            and bool(self._original.attempt(trial._replace(steps=1), tape))
-            and not tape.undefined
-        )
+        if is_risky and original.has_unknown_ops:
+            return False
+        outcome = original.attempt(trial._replace(steps=1), tape)
+        return bool(outcome) and not (is_risky and tape.undefined)
+
+    @cached_property
+    def _is_unbounded(self) -> bool:
+        """Whether floats may decide a size or a number of trips, on an engine with no budget."""
+        nodes = () if self._original.is_interpreted else self._judge.changes.before
+        return any(ops.has(node.op, Trait.LOOPS) or _truncates(node) for _, node in nodes)
+
+    def _tamed(self, trial: Trial) -> Trial:
+        """A scalar may be a scale or a threshold, and a kernel that we borrow has no budget."""
+        settings = {name: x for name, x in self._own.feed.items() if x.size <= _MAX_SETTING}
+        return trial._replace(feed=trial.feed | settings)
 
     def _watch(
         self, scope: Scope, step: Step, inputs: Sequence[Any], outputs: Sequence[Any]
@@ -256,6 +270,14 @@ def _is_final(verdict: Verdict) -> bool:
 
 def _computes(node: Node) -> bool:
     return bool(node.inputs) and not ops.has(node.op, Trait.FORWARDS | Trait.FLOW)
+
+
+def _truncates(node: Node) -> bool:
+    return (
+        node.op == "Cast"
+        and dtypes.is_inexact(node.attrs["SrcT"])
+        and node.attrs["DstT"].kind in "iu"
+    )
 
 
 def _decides(node: Node) -> bool:
