@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from grapple import GrapplerItem, verify
+from grapple.engines.tensorflow_session import TensorFlowSession
 from grapple.expr import item, op, placeholder
 from grapple.verifier.agreement import check_engines
 from tests.verifier import test_effects as effects
@@ -121,3 +122,18 @@ def test_a_new_graph_with_an_op_that_we_lack(tf):
 @pytest.mark.parametrize("flushed", [op.EuclideanNorm(TINY, 0), op.FloorMod(TINY * -1e-21, 1.0)])
 def test_that_tensorflow_flushes_subnormals_is_no_disagreement(tf, flushed):
     assert not check_engines(item(flushed)).is_fault
+
+
+def test_no_made_up_scale_makes_tensorflow_fill_the_memory(monkeypatch):
+    scale, sizes = placeholder("scale", value=np.float32(2)), []
+    ones = op.Fill(op.Cast(op.Reshape(scale * scale * 8.0, [1]), DstT="int32"), 1.0)
+    run = TensorFlowSession.run
+
+    def watched(session, *arguments, **options):
+        results = run(session, *arguments, **options)
+        sizes.extend(np.size(result) for result in results)
+        return results
+
+    monkeypatch.setattr(TensorFlowSession, "run", watched)
+    assert verify(item(ones + ones), item(ones * 2.0), "tensorflow").ok
+    assert len(set(sizes)) > 2 and max(sizes) <= 1 << 18
