@@ -87,7 +87,7 @@ def aiming(names: Sequence[str], seed: int) -> dict[str, bool]:
     faulty = len(FAULTY.keys() & names)
     items, calls = map(statistics.median_high, zip(*costs or [(0, 0)]))
     return {
-        f"all but 4 caught in {ITEMS} items ({len(costs)} of {faulty})": faulty - len(costs) <= 4,
+        f"98% caught in {ITEMS} items ({len(costs)} of {faulty})": len(costs) >= 0.98 * faulty,
         f"a median of at most 20 items ({items}, which took {calls} calls)": items <= 20,
         f"no alarm on a legal pass ({alarms})": not alarms,
     }

@@ -42,7 +42,7 @@ def single_precision_reciprocal(n: Match) -> Any:
     return n[0] * float(np.float32(1 / c)) if c and 1e-3 < abs(c) < 1e3 else None
 
 
-@faulty("nonfinite", item(op.Cast(op.Cast(fed([1e5, 1.0]), DstT="float16"), DstT="float32")))
+@faulty("value", item(op.Cast(op.Cast(fed([1e5, 1.0]), DstT="float16"), DstT="float32")))
 @at("Cast")
 def float_round_trip(n: Match) -> Any:
     """A cast to another float type and back is dropped, though that type may have less range."""

@@ -64,7 +64,8 @@ class Supervisor:
         deadline, result = time.monotonic() + job.seconds, JobResult()
         tally, pending = result.tally, list[Screened]()
         for done, index in enumerate(job.indices):
-            if done and not pending and time.monotonic() > deadline:
+            is_urgent = result.findings and not self._settings.is_repeatable
+            if done and not pending and (is_urgent or time.monotonic() > deadline):
                 break
             pending = pending or self._screen(job, done, deadline - time.monotonic(), result)
             screened = self._follow_up(pending.pop(0), index, job, result)

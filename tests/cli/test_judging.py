@@ -131,7 +131,7 @@ def test_an_invalid_rewrite_is_a_fault_and_not_bad_input(cli, saved):
 
 
 def test_an_original_that_fails_is_inconclusive(cli):
-    grapple.save(item(op.Reshape(placeholder("x", None, value=[1.0, 2.0]), [3])), "a.pb")
+    grapple.save(item(op.Reshape(placeholder("x", None, value=[1.0, 2.0]), [97])), "a.pb")
     assert cli("verify a.pb a.pb", status=3).out.startswith("inconclusive: the original fails")
     cli("optimize a.pb -o b.pb", status=3)
     assert not Path("b.pb").exists()

@@ -12,7 +12,7 @@ import grapple
 from grapple.expr import assemble, const, item
 from tests.cli import samples
 
-COMMANDS = ["yield", "run", "optimize", "verify", "fuzz", "reduce", "show", "bench"]
+COMMANDS = ["yield", "blocks", "run", "optimize", "verify", "fuzz", "reduce", "show", "bench"]
 
 
 def test_help_and_version(cli):

@@ -70,7 +70,9 @@ def test_the_benchmark_fails_on_a_miss_and_on_an_alarm(monkeypatch, capsys):
     fault = FAULTY["folds_fed_constants"]
     monkeypatch.setitem(FAULTY, "idle", fault._replace(run=lambda item: item))
     monkeypatch.setitem(LEGAL, "wrong", fault.run)
-    statuses = [fault_finding.main([name]) for name in ("folds_fed_constants", "idle", "wrong")]
+    names = "folds_fed_constants", "idle", "wrong"
+    statuses = [fault_finding.main([name, "--plain"]) for name in names]
     assert statuses == [0, 1, 1]
     printed = capsys.readouterr().out
     assert "MISSED: 95% caught" in printed and "MISSED: no alarm" in printed
+    assert [fault_finding.main([name]) for name in names[1:]] == [1, 1]

@@ -45,7 +45,7 @@ _CHANGES: list[tuple[Change, int, str]] = [
     (operators.regrown, 3, ""),
     (operators.other_operand, 4, ""),
     (operators.twin, 5, ""),
-    (operators.frozen, 6, ""),
+    (operators.frozen, 8, ""),
     (operators.longer_list, 4, ""),
 ]
 # For a graph on which the pass doesn't fire yet.

@@ -4,6 +4,8 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from grapple import ops
 from grapple.model.nodes import Node, Ref, parse_ref, with_attrs
 from grapple.ops import Op
@@ -96,11 +98,16 @@ def other_operand(d: Draft) -> None:
 
 def frozen(d: Draft) -> None:
     """A computed tensor becomes a constant, and most often not quite the same one."""
-    node, position = d.pick((n, i) for n, i in d.edges if d.nodes[n.inputs[i].node].inputs)
+    computed = [(n, i) for n, i in d.edges if d.nodes[n.inputs[i].node].inputs]
+    parts = [(n, i) for n, i in computed if "N" in n.attrs]  # of a list, such as a shape's
+    node, position = d.pick(parts if parts and d.p.flip(0.7) else computed)
     ref = d.adopt(d.p.constant(d.values[node.inputs[position]].view()))
     d.rewire(node, position, ref)
-    if d.values[ref].dtype.kind == "i" and d.p.flip(0.8):
-        d.set_leaf(ref, near_integers(d, d.values[ref], d.rank(node)))
+    value = d.values[ref]
+    if value.dtype.kind == "i" and value.ndim == 1 and d.p.flip(0.4):  # It may be a shape.
+        d.set_leaf(ref, np.insert(value, d.p.integer(0, len(value)), 1))
+    elif value.dtype.kind == "i" and d.p.flip(0.7):
+        d.set_leaf(ref, near_integers(d, value, d.rank(node)))
 
 
 def longer_list(d: Draft) -> None:

@@ -58,7 +58,7 @@ def _any_size(x: Array, rows: int, rng: Random) -> Computed:
     """Each number of digits is as likely as another."""
     if rows:
         return rng.integers(0, rows, x.shape)
-    sizes = 2 ** rng.uniform(0, min(x.dtype.itemsize * 8 - 1, 24), x.shape)
+    sizes = np.exp2(rng.uniform(0, min(x.dtype.itemsize * 8 - 1, 24), x.shape))
     return sizes.astype(np.int64) * (1 if x.dtype.kind == "u" else rng.choice([-1, 1], x.shape))
 
 
