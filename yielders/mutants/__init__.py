@@ -40,6 +40,8 @@ _CHANGES: list[tuple[Change, int, str]] = [
     (wiring.inner_feed, 2, "inner-feeds"),
     (wiring.other_device, 1, "devices"),
     (operators.inserted, 5, ""),
+    (operators.other_permutation, 6, ""),
+    (operators.in_another_layout, 1, ""),
     (operators.bypassed, 2, ""),
     (operators.related, 7, ""),
     (operators.regrown, 3, ""),
@@ -49,7 +51,10 @@ _CHANGES: list[tuple[Change, int, str]] = [
     (operators.longer_list, 4, ""),
 ]
 # For a graph on which the pass doesn't fire yet.
-GROWTH: Sequence[Change] = [*[operators.inserted, operators.named] * 30, *[operators.twin] * 8]
+GROWTH: Sequence[Change] = [
+    *[operators.inserted, operators.named] * 30,
+    *[operators.twin, operators.in_another_layout] * 8,
+]
 
 
 def changes_on(menu: Menu) -> list[Change]:

@@ -76,8 +76,10 @@ def near_integers(d: Draft, value: Array, rank: int) -> Array:
     elif roll < 0.55 and value.ndim == 1:  # One element more, or less.
         longer = [*flat[:at], p.choice((1, 1, 0, flat[at] + 1)), *flat[at:]]
         flat = p.choice((longer, longer, flat[:at] + flat[at + 1 :]))
-    elif roll < 0.4 and value.ndim == 2:  # Nothing is added to the first and the last axis.
-        flat = [x * (value.shape[1] <= i < len(flat) - value.shape[1]) for i, x in enumerate(flat)]
+    elif roll < 0.65 and value.ndim and len(flat) > 1:  # The sum stays, as that of two pads.
+        amount, beside = p.choice((1, flat[at])), min(at ^ 1, len(flat) - 1)
+        flat[at] -= amount
+        flat[beside] += amount
     else:
         whole = [int(x) for x in d.menu.numbers if x == int(x) and abs(x) < 64]
         flat[at] = p.choice((flat[at] + 1, flat[at] - 1, 0, 1, -1, flat[other], *whole[:2]))

@@ -41,6 +41,35 @@ def inserted(d: Draft) -> None:
     d.rewire(node, position, d.adopt(d.pick(outputs[:1])))
 
 
+def _transposes(d: Draft) -> list[tuple[Node, list[int]]]:
+    nodes = (n for n in d.computing if ops.all_ops()[n.op].family == "transpose")
+    return [(n, d.values[n.inputs[1]].tolist()) for n in nodes if n.inputs[1] in d.values]
+
+
+def other_permutation(d: Draft) -> None:
+    """Transposes that undid this one still do, and those like it stay like it."""
+    node, old = d.pick(_transposes(d))
+    new = d.p.shuffled(range(len(old)))
+    for other, perm in _transposes(d):
+        undoes = other is not node and perm == np.argsort(old).tolist()
+        if undoes or perm == old:
+            changed = d.p.constant(np.argsort(new) if undoes else new, other.attrs["Tperm"])
+            d.rewire(other, 1, d.adopt(changed))
+
+
+def in_another_layout(d: Draft) -> None:
+    """A Transpose before an op, and its inverse after it."""
+    node, position = d.pick((n, i) for n, i in d.edges if d.values[n.inputs[i]].ndim > 1)
+    x, y = d.tensor(node.inputs[position]), d.tensor(Ref(node.name))
+    perm = np.int32(d.p.shuffled(range(x.value.ndim)))
+    before = d.p.call("Transpose", x, d.p.constant(perm))
+    after = d.p.call("Transpose", y, d.p.constant(np.argsort(perm), perm.dtype))
+    if before is None or after is None:
+        raise NoSite
+    d.redirect(Ref(node.name), d.adopt(after))
+    d.rewire(node, position, before.ref)
+
+
 def bypassed(d: Draft) -> None:
     node, position = d.pick(d.edges)
     d.redirect(Ref(node.name), node.inputs[position])
