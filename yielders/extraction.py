@@ -27,6 +27,7 @@ from grapple.model.order import (
     reachable,
     topological,
 )
+from grapple.model.tensors import fingerprint
 from grapple.ops import Trait
 from grapple.protos import FunctionDefLibrary, MetaGraphDef
 from grapple.verifier.declarations import Declarations
@@ -69,6 +70,18 @@ class Recorded:
         """The `values`, and those of the constants."""
         stored = {Ref(n.name): n.attrs["value"] for n in self.order if n.op == "Const"}
         return {ref: x for ref, x in stored.items() if isinstance(x, np.ndarray)} | self.values
+
+    @cached_property
+    def idle(self) -> set[object]:
+        """The ops on branches that weren't taken, each with all that is known of its inputs."""
+        dead = (n for n in self.order if n.inputs and Ref(n.name) not in self._first_values)
+        pure = (n for n in dead if (record := ops.find(n.op)) and record.pure)
+        known = self.tensors
+        return {
+            (n.attrs.key, *(fingerprint(known[r]) if r in known else r for r in n.inputs))
+            for n in pure
+            if not ops.has(n.op, Trait.ELEMENTWISE | Trait.FORWARDS)
+        }
 
     @cached_property
     def largest(self) -> int:

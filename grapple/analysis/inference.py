@@ -14,6 +14,17 @@ from grapple.ops.shapes import Static, generalize
 UNKNOWN = Static(None)
 
 
+def refuses(node: Node, inputs: list[Static]) -> bool:
+    """Whether a node is sure to fail on such inputs."""
+    record = ops.find(node.op)
+    try:
+        if record is not None and record.infer is not None:
+            record.call(record.infer, inputs, node.attrs)
+    except (ValueError, IndexError, TypeError, ArithmeticError, GrappleError):
+        return True
+    return False
+
+
 def infer_node(node: Node, inputs: list[Static], fed: Container[Ref]) -> list[Static]:
     """What is known of a valid node's outputs. Empty if its op is unknown."""
     record = ops.find(node.op)

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from grapple.analysis.inference import refuses
 from grapple.limits import MAX_RANK
 from grapple.model import dtypes
 from grapple.model.dtypes import Array
-from grapple.model.nodes import Node
+from grapple.model.nodes import Node, Ref
 from grapple.ops import forms
-from grapple.ops.shapes import size_of
+from grapple.ops.shapes import Static, size_of
 from grapple.passes.engine.rewriter import Rewriter
 
 # A result may be this large, or else no larger than its inputs.
@@ -24,9 +25,16 @@ def fold_constants(graph: Rewriter) -> None:
             graph.read_through(node, among=graph.forwarded)
         if all(nodes[ref[0]].op == "Const" for ref in node.inputs) and graph.is_pure(node):
             values = _evaluate(graph, node)
-            if values and graph.permit("fold", node):
+            if values and not _shows_a_failure(graph, node, values) and graph.permit("fold", node):
                 graph.set_constant(node, values)
                 graph.collect()
+
+
+def _shows_a_failure(graph: Rewriter, node: Node, values: list[Array]) -> bool:
+    """A reader on a branch that is never taken may have a bad axis. Import would then see it."""
+    known = {Ref(node.name, i): Static(x.dtype, x.shape, x) for i, x in enumerate(values)}
+    readers = graph.consumers(node.name) if values[0].dtype in dtypes.INDICES else ()
+    return any(refuses(n, [known.get(r) or graph.static(r) for r in n.inputs]) for n in readers)
 
 
 def _evaluate(graph: Rewriter, node: Node) -> list[Array]:

@@ -143,3 +143,9 @@ def test_a_call_keeps_a_control_edge_that_only_its_data_implies():
     before = item(call + read, init=[op.AssignVariableOp(handle, 1.0)])
     after = assert_preserves("dependency", before)
     assert "^read" in next(n for n in after.graph.node if n.op == "StatefulPartitionedCall").input
+
+
+def test_folding_leaves_a_bad_axis_on_a_dead_branch_unseen():
+    ports = op.Switch(const(1.0), placeholder("p", value=False))
+    before = item(op.Merge([op.Identity(ports[0]), op.Sum(ports[1], op.Fill([1], 4))])[0])
+    assert_op_counts(assert_preserves("constfold", before), Fill=1)

@@ -46,7 +46,7 @@ def test_tensorflow_runs_them_alike(tf):
 
 
 def test_each_oddity_can_be_made_and_taken_away_again():
-    made = mutants(patterns.block_names("conv-batch-norm"), changes_on(MENU), 900)
+    made = mutants(patterns.block_names("conv-batch-norm"), changes_on(MENU), 2500)
     for fact in (
         "is_training=True",
         "epsilon is left out",

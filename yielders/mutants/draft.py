@@ -175,6 +175,7 @@ class Draft:
         only = needs_onednn(found.nodes) if found.hazards > parent.hazards else None
         excused = only is not None and only.attrs.get("data_format", "").startswith("NC")
         is_sound = found.hazards - excused <= parent.hazards and found.is_informative
+        is_sound = is_sound and found.idle <= parent.idle  # No run would show a mistake there.
         is_small = all(x.size <= max(_MAX_ELEMENTS, parent.largest) for x in found.values.values())
         fits = self.menu.excess(found.item, found.nodes) <= self.menu.excess(
             parent.item, parent.nodes
