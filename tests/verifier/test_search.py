@@ -6,6 +6,8 @@ import pytest
 from benchmarks import verdict_cases
 from grapple import verify
 from grapple.expr import const, item, op, placeholder
+from grapple.model import dtypes
+from grapple.verifier.feeds.values import fitting
 
 X = placeholder("x", [3, 5])
 IDS = placeholder("ids", value=np.array([0, 1, 2], np.int32))
@@ -77,6 +79,10 @@ def test_a_legal_rewrite_is_not_accused(name):
 def test_a_shared_pair_gets_a_listed_verdict(name):
     verdict, right = verdict_cases.judged(name)
     assert verdict.kind in right, str(verdict)
+
+
+def test_a_huge_integer_is_a_hint_for_any_float_type():
+    assert fitting([2**63 + 1], dtypes.bfloat16).tolist() == [2.0**63]
 
 
 def test_a_fault_that_needs_other_variables_is_replayed_with_them():

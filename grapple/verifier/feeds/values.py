@@ -128,7 +128,7 @@ def fitting(hints: Sequence[Any], dtype: DType) -> Array:
     numbers = [hint for hint in hints if type(hint) is not bytes]
     if dtypes.is_inexact(dtype):
         _, tiny, huge = dtypes.limits(dtype)
-        numbers = [x for x in numbers if not x or tiny * 4 < abs(x) < huge]
+        numbers = [float(x) for x in numbers if not x or tiny * 4 < abs(x) < huge]
     elif dtype.kind in "iu":
         info = np.iinfo(dtype)
         numbers = [round(x) for x in numbers if info.min < x < info.max]
