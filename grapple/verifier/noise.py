@@ -141,7 +141,8 @@ class Probe:
         if self._mode is Mode.FINITE:
             return [self._made_finite(y) if _is_float(y) else y for y in outputs]
         place = scope.function, step.node.name
-        if op.has(_PASSES_ON) or place in self._region.quiet:
+        is_open = self._mode is not Mode.SMOOTH and step in self._tape.undefined
+        if (op.has(_PASSES_ON) and not is_open) or place in self._region.quiet:
             return outputs
         inputs = _arrays(inputs)
         if self._precision is not None and op.pure and any(map(_is_float, inputs)):
@@ -152,7 +153,7 @@ class Probe:
             return outputs
         if step in self._tape.jumps:
             outputs = self._at_jump(place, step, inputs, outputs)
-        if self._mode is not Mode.SMOOTH and step in self._tape.undefined:
+        if is_open:
             self.causes[place] = "undefined"
             return [self._scrambled(y) for y in outputs]
         if self._mode is not Mode.SMOOTH and op.has(Trait.CLAMPS):

@@ -137,3 +137,11 @@ def test_no_made_up_scale_makes_tensorflow_fill_the_memory(monkeypatch):
     monkeypatch.setattr(TensorFlowSession, "run", watched)
     assert verify(item(ones + ones), item(ones * 2.0), "tensorflow").ok
     assert len(set(sizes)) > 2 and max(sizes) <= 1 << 18
+
+
+def test_the_engines_agree_on_a_pool_that_is_all_padding_and_on_two_live_inputs():
+    x, window = placeholder("x", [1, 1, 1, 1]), {"ksize": [1] * 4, "strides": [1] * 4}
+    pads = {"padding": "EXPLICIT", "explicit_paddings": [0, 0, 0, 1, 0, 0, 0, 0]}
+    merged = op.Merge([op.EnsureShape(x, shape=[1, 1, 1, 1]), np.ones((1, 1, 1, 1), np.float32)])
+    for fetch in op.MaxPool(x, **window, **pads), merged[0]:
+        assert not check_engines(item(fetch)).is_fault

@@ -70,6 +70,8 @@ def _max_pool(x: Array, ksize: Ints, sliding: Sliding) -> Array:
     if _across_channels(ksize, sliding):
         require(ksize == sliding.strides == (1, 1, 1, ksize[3]), "channel windows must just touch")
         return np.asarray(x.reshape(*x.shape[:3], x.shape[3] // ksize[3], ksize[3]).max(-1))
+    for size, pad in zip(np.repeat(ksize, 2), sliding.explicit_paddings):
+        require(pad < size, "the padding must be smaller than the window")
     result = _reduce(np.maximum, widen(x), _window(x.shape, ksize, sliding), _lowest(x.dtype))
     return to_format(result.astype(x.dtype, copy=False), sliding.data_format)
 
