@@ -265,8 +265,8 @@ class Probe:
                 return gave
             return [self._held(step, new, old) for new, old in zip(outputs, gave)]
         outputs = self._jumped(step, inputs, outputs, was_given, gave)
-        if step.op.periods is not None and outputs[0].shape == gave[0].shape:
-            # Where rounding moves the argument by much of a period, the result may be anything.
+        if step.op.periods and self._mode is Mode.TIES and outputs[0].shape == gave[0].shape:
+            # Where rounding moves the argument by much of a period, the result may be any number.
             new, old = (step.op.periods(*map(as_wide, given)) for given in (inputs, was_given))
             lost = np.abs(new - old) * SPREADS > 1 / 4
             outputs = [np.where(lost, self._scrambled(outputs[0]), outputs[0])]

@@ -10,7 +10,7 @@ from grapple.testing import assert_preserves
 
 DOCS = Path(__file__).parents[2] / "docs"
 ROWS = re.findall(
-    r"^\| \[([\w-]+)\]\S+ \| [^|]+ \| `(\w+)` \| (\d+) \| ?(\d?) \|",
+    r"^\| \[([\w-]+)\]\S+ \| [^|]+ \| `(\w+)` \| (\d+) \| (?:(off)|on) \|",
     (DOCS / "grappler-faults.md").read_text(),
     re.M,
 )
