@@ -72,6 +72,10 @@ class Provenance:
         # A longer sum rounds by its order, and so does a complex product.
         swaps = len(given) == 2 and op.has(_COMMUTATIVE) and step.dtypes[0].kind != "c"
         key: Hashable = form.key, *(sorted(given) if swaps else given)
+        if (
+            len(given) > 2 and op.family == "add"
+        ):  # TensorFlow starts at an input that it can reuse.
+            key = key, step.node.inputs
         if op.has(Trait.RANDOM):
             self._draws[key] = self._draws.get(key, 0) + 1
             key = key, self._draws[key]

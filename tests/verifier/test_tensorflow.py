@@ -145,3 +145,10 @@ def test_the_engines_agree_on_a_pool_that_is_all_padding_and_on_two_live_inputs(
     merged = op.Merge([op.EnsureShape(x, shape=[1, 1, 1, 1]), np.ones((1, 1, 1, 1), np.float32)])
     for fetch in op.MaxPool(x, **window, **pads), merged[0]:
         assert not check_engines(item(fetch)).is_fault
+
+
+def test_merging_equal_terms_may_change_the_order_of_a_sum():
+    a, b, c = (placeholder(n, value=np.float32(v)) for n, v in zip("abc", (-1, -2.0400891, 41)))
+    first, second, third = a / b, op.RealDiv(a, b, name="again"), c / b
+    before, after = (item(op.AddN([first, x, third], name="sum")) for x in (second, first))
+    assert verify(before, after, "tensorflow").ok
