@@ -61,7 +61,7 @@ def in_another_layout(d: Draft) -> None:
     """A Transpose before an op, and its inverse after it."""
     node, position = d.pick((n, i) for n, i in d.edges if d.values[n.inputs[i]].ndim > 1)
     x, y = d.tensor(node.inputs[position]), d.tensor(Ref(node.name))
-    perm = np.int32(d.p.shuffled(range(x.value.ndim)))
+    perm = np.array(d.p.shuffled(range(x.value.ndim)), np.int32)
     before = d.p.call("Transpose", x, d.p.constant(perm))
     after = d.p.call("Transpose", y, d.p.constant(np.argsort(perm), perm.dtype))
     if before is None or after is None:
