@@ -20,6 +20,7 @@ from grapple.model.dtypes import Array, DType, is_inexact
 from grapple.model.tensors import is_uniform
 from grapple.ops import Trait
 from grapple.ops.context import Variable
+from grapple.ops.control.flow import DEAD
 from grapple.ops.forms import run_kernel
 from grapple.ops.numerics import magnitude
 from grapple.verifier.changes import Place
@@ -155,6 +156,8 @@ class Probe:
             outputs = self._at_jump(place, step, inputs, outputs)
         if is_open:
             self.causes[place] = "undefined"
+            if op.has(Trait.FLOW):  # A Merge may take another live input, of another shape.
+                outputs = [[x for x in inputs if x is not DEAD][-1], *outputs[1:]]
             return [self._scrambled(y) for y in outputs]
         if self._mode is not Mode.SMOOTH and op.has(Trait.CLAMPS):
             return [self._with_any_zero(inputs, y) for y in outputs]
@@ -207,7 +210,7 @@ class Probe:
                 moved = np.where((size <= spread * eps) & np.isfinite(spread), 0, moved)
             return self._at_edges(step, inputs, y, moved, scale)
         if y.dtype.kind != "c":
-            if not spread.min() >= tiny:
+            if not spread.min() >= tiny / eps:
                 moved = np.abs(moved) + self._underflow(step, inputs, y, spread)
             # A changed sign would make a NaN of a later Sqrt or Log, and waste the sample.
             moved = np.copysign(moved, y)
@@ -216,7 +219,8 @@ class Probe:
     def _underflow(self, step: Step, inputs: list[Any], y: Array, spread: Array) -> Array:
         """Below the smallest normal number, TensorFlow gives zero. Only float16 has subnormals."""
         eps, tiny, _ = dtypes.limits(y.dtype)
-        lost = (spread < tiny) & (spread > 0)
+        # A sum of products loses each term that is so small, although the sum itself isn't.
+        lost = (spread < (tiny if step.op.has(Trait.ELEMENTWISE) else tiny / eps)) & (spread > 0)
         if step.op.has(Trait.ELEMENTWISE):
             nonzero = [(x != 0) & np.isfinite(x) for x in inputs if _is_float(x)]
             lost = lost | (

@@ -5,7 +5,7 @@ import pytest
 
 from grapple import GrapplerItem, verify
 from grapple.engines.tensorflow_session import TensorFlowSession
-from grapple.expr import item, op, placeholder
+from grapple.expr import const, item, op, placeholder
 from grapple.verifier.agreement import check_engines
 from tests.verifier import test_effects as effects
 from tests.verifier.test_rounding import DIVIDED, MULTIPLIED
@@ -143,8 +143,14 @@ def test_the_engines_agree_on_a_pool_that_is_all_padding_and_on_two_live_inputs(
     x, window = placeholder("x", [1, 1, 1, 1]), {"ksize": [1] * 4, "strides": [1] * 4}
     pads = {"padding": "EXPLICIT", "explicit_paddings": [0, 0, 0, 1, 0, 0, 0, 0]}
     merged = op.Merge([op.EnsureShape(x, shape=[1, 1, 1, 1]), np.ones((1, 1, 1, 1), np.float32)])
-    for fetch in op.MaxPool(x, **window, **pads), merged[0]:
+    reshaped = op.Merge([op.Neg(const(2.0)), const([1.0])])
+    for fetch in op.MaxPool(x, **window, **pads), merged[0], reshaped[0]:
         assert not check_engines(item(fetch)).is_fault
+
+
+def test_the_engines_agree_on_a_product_with_a_subnormal_term():
+    x = placeholder("x", value=np.float32([[3e-19, 1], [7e-20, 2]]))
+    assert check_engines(item(op.BatchMatMulV2(x, x, adj_x=True))).ok
 
 
 def test_merging_equal_terms_may_change_the_order_of_a_sum():
