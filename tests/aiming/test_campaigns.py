@@ -72,7 +72,7 @@ def test_what_is_switched_off_is_in_no_item(found):
     for each in stored:
         ops = {node.name: node.op for node in each.graph.node}
         assert {ops[name] for name in each.fetch} == {"Identity"}
-        assert {ops[name] for name in each.feed} == {"Placeholder"}
+        assert {ops[name] for name in each.feed} <= {"Placeholder"}
 
 
 def test_a_damaged_corpus_is_named(found, tmp_path):

@@ -16,7 +16,7 @@ from grapple import GrappleError, validate
 from grapple.analysis.onednn import needs_onednn
 from grapple.analysis.validation import CheckedGraph
 from grapple.engines.bridge import error_text, has_onednn, tensorflow, unoptimized_config
-from grapple.engines.protocol import prepare
+from grapple.engines.running import prepare
 from grapple.errors import UnsupportedError
 from grapple.model.nodes import parse_ref
 from tests.analysis.mutants import mutant

@@ -30,7 +30,7 @@ MISDEEDS = {
 
 @pytest.mark.parametrize("target", MISDEEDS, ids=lambda target: target[-12:])
 def test_a_misdeed_is_one_finding_and_the_campaign_goes_on(target, tmp_path):
-    flags = ["--count", "12", "--jobs", "1", "--memory-limit", "300"]
+    flags = ["--count", "12", "--jobs", "1", "--memory-limit", "300", "--no-aim"]
     status, summary = fuzz(target, tmp_path, *SMALL, *flags)
     (finding,) = summary["findings"]
     kind, words = MISDEEDS[target]

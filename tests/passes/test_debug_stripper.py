@@ -6,7 +6,8 @@ from grapple.errors import AssertionFailedError
 from grapple.expr import const, item, op, placeholder
 from grapple.passes import DEFAULT, Pipeline, default_pipeline
 from grapple.passes.debug_stripper import strip_debugging
-from tests.passes.structures import count, counter, loop_item, optimized
+from grapple.testing import assert_preserves
+from tests.passes.structures import count, counter, loop_item
 
 x = placeholder("x", [2, 3])
 DEBUGGING = ("Assert", "PrintV2", "CheckNumerics", "Print")
@@ -42,7 +43,7 @@ def test_effects_before_a_check_still_happen(debug):
 def test_a_check_on_a_branch_stays_dead_with_it():
     no, yes = op.Switch(x, placeholder("p", value=False))
     merged = op.Merge([const(1.0).after(op.Print(x, [yes])), const(2.0).after(op.Identity(no))])
-    after = optimized(item(merged[0]), strip_debugging)
+    after = assert_preserves(strip_debugging, item(merged[0]))
     assert count(after, "Print") == 0
 
 

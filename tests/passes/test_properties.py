@@ -10,13 +10,17 @@ from grapple.testing import assert_graphs_equal, assert_preserves
 
 
 @pytest.mark.parametrize("name", [*DEFAULT, "freeze", "default"])
-@given(subject=strategies.items())
-@settings(max_examples=60)
-def test_on_random_items(name, subject):
-    kept = subject.copy()
-    after = assert_preserves(name, subject)
-    assert subject == kept
-    assert_graphs_equal(grapple.optimize(after, name), after)
+def test_on_random_items(name):
+    # Few plain items have a loop that there is anything to do about.
+    @given(strategies.items(target=name if name == "loop" else None))
+    @settings(max_examples=60)
+    def holds(subject):
+        kept = subject.copy()
+        after = assert_preserves(name, subject)
+        assert subject == kept
+        assert_graphs_equal(grapple.optimize(after, name), after)
+
+    holds()
 
 
 @given(strategies.items())
