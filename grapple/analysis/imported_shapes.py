@@ -30,6 +30,8 @@ def imported_statics(nodes: Nodes) -> dict[Ref, Static]:
     for node in topological(nodes):
         if node.attrs.ports is None:
             continue
+        if node.inputs and "dtype" in node.attrs:
+            _check_handle(node, nodes[node.inputs[0].node])
         value = node.attrs["value"] if node.op == "Const" else None
         if type(value) is np.ndarray:
             outputs = [Static(value.dtype, value.shape, value)]
@@ -40,6 +42,14 @@ def imported_statics(nodes: Nodes) -> dict[Ref, Static]:
         for port, static in enumerate(outputs):
             known[node.name, port] = static
     return known
+
+
+def _check_handle(node: Node, source: Node) -> None:
+    if source.op == "VarHandleOp" and source.attrs["dtype"] != node.attrs["dtype"]:
+        types = dtypes.name(node.attrs["dtype"]), dtypes.name(source.attrs["dtype"])
+        raise InvalidGraphError(
+            f"{node}: its dtype is {types[0]}, but its variable's is {types[1]}"
+        )
 
 
 def _outputs(

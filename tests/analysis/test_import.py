@@ -13,7 +13,7 @@ import grapple
 from grapple.analysis.onednn import needs_onednn
 from grapple.analysis.validation import CheckedGraph
 from grapple.errors import FeedError, InvalidGraphError, RunError
-from grapple.expr import assemble
+from grapple.expr import assemble, item, op
 
 FLOAT = {"T": "float32"}
 UNSET = {"text": ""}
@@ -226,3 +226,9 @@ def test_mutants_get_tensorflows_answer(tf, onednn):
     # See "What the validator lets through" in docs/ops.md.
     assert totals.get("wrongly accepted", 0) <= totals["both refuse"] * 0.03, done.stdout
     assert totals.get("only we run", 0) <= 3, done.stdout
+
+
+def test_a_variable_is_used_with_its_own_dtype():
+    handle = op.VarHandleOp(dtype="int32", shape=[])
+    with pytest.raises(InvalidGraphError, match="its variable's is int32"):
+        grapple.validate(item(op.ReadVariableOp(handle, dtype="float32")))

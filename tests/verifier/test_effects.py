@@ -197,7 +197,7 @@ def test_a_race_of_three_raises_no_alarm_under_any_order():
 
 def test_racing_writes_may_land_in_either_order():
     v = Resource()
-    a, b = (op.AssignVariableOp(v.handle, n, name=f"set{n}") for n in (2, 3))
+    a, b = (op.AssignVariableOp(v.handle, float(n), name=f"set{n}") for n in (2, 3))
     before = item(op.NoOp(name="both").after(a, b), init=[v.init])
     for last in (a.after(b), b.after(a)):
         assert not verify(before, item(op.NoOp(name="both").after(last), init=[v.init])).is_fault
