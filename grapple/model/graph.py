@@ -79,7 +79,7 @@ class Graph:
 
     def __iter__(self) -> Iterator[Node]:
         """Each node after its inputs. It is safe to edit on the way: new nodes aren't visited."""
-        if not self._rank:  # NetworkX's sort takes several times as long, and reorders the nodes.
+        if not self._rank:  # NetworkX's sort reorders the nodes.
             self._rank = {node.name: rank for rank, node in enumerate(topological(self._nodes))}
         return filter(None, map(self._nodes.get, self._rank))
 
