@@ -1,6 +1,7 @@
 """Static dtypes, shapes and constant values, with unknown dimensions."""
 
 from collections.abc import Callable, Container, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -8,21 +9,25 @@ from grapple import ops
 from grapple.errors import GrappleError
 from grapple.model.nodes import Node, Ref
 from grapple.model.order import MERGES, NEXT_ITERATIONS, topological
-from grapple.ops import Trait
+from grapple.ops import Op, Trait
 from grapple.ops.shapes import Static, generalize
 
 UNKNOWN = Static(None)
 
 
+def _shapes(record: Op, node: Node, inputs: list[Static]) -> Any:
+    """By the op's own rule, or None if the node can't run. That is for a run to report."""
+    assert record.infer is not None
+    try:
+        return record.call(record.infer, inputs, node.attrs)
+    except (ValueError, IndexError, TypeError, ArithmeticError, GrappleError):
+        return None
+
+
 def refuses(node: Node, inputs: list[Static]) -> bool:
     """Whether a node is sure to fail on such inputs."""
     record = ops.find(node.op)
-    try:
-        if record is not None and record.infer is not None:
-            record.call(record.infer, inputs, node.attrs)
-    except (ValueError, IndexError, TypeError, ArithmeticError, GrappleError):
-        return True
-    return False
+    return bool(record and record.infer and _shapes(record, node, inputs) is None)
 
 
 def infer_node(node: Node, inputs: list[Static], fed: Container[Ref]) -> list[Static]:
@@ -36,10 +41,7 @@ def infer_node(node: Node, inputs: list[Static], fed: Container[Ref]) -> list[St
     else:
         shapes = None
         if record.infer is not None and node.op != "Const":
-            try:
-                shapes = record.call(record.infer, inputs, node.attrs)
-            except (ValueError, IndexError, TypeError, ArithmeticError, GrappleError):
-                shapes = None  # The node can't run. That is for a run to report.
+            shapes = _shapes(record, node, inputs)
         if shapes is None or len(shapes) != len(types):
             shapes = [None] * len(types)
         outputs = list(map(Static, types, shapes))
