@@ -18,6 +18,7 @@ from grapple.ops.numerics import magnitude
 from grapple.verifier.provenance import Region
 
 _NO_ARITHMETIC = Trait.EXACT | Trait.CALLS | Trait.FLOW | Trait.DISCONTINUOUS
+_HEADROOM = 4
 
 
 def _sizes(values: Sequence[Any]) -> list[Any]:
@@ -34,6 +35,8 @@ class Ranges:
         self.is_huge = self.is_tiny = False  # whether the product of two values leaves the range
         self.overflows = self.underflows = False
         self.explodes = False  # whether one op overflows on ordinary numbers, as Exp does
+        self.piles_up = False  # whether a reduction overflows on terms that are far from the edge
+        self.is_near_the_top = False
 
     def __call__(
         self, scope: Scope, step: Step, inputs: Sequence[Any], outputs: Sequence[Any]
@@ -50,6 +53,9 @@ class Ranges:
         for x in (*given, y):
             self.is_huge |= bool(np.any((x > huge**0.5) & np.isfinite(x)))
             self.is_tiny |= bool(np.any((x < tiny**0.5) & (x > 0)))
+            self.is_near_the_top |= bool(np.any((x > huge / _HEADROOM) & np.isfinite(x)))
+        if op.family == "reduce" and np.all(given[0] < huge / _HEADROOM):
+            self.piles_up |= bool(np.any(y > huge))
         ordinary: Any = all(np.isfinite(x).all() for x in given)
         if op.has(Trait.ELEMENTWISE) or all(x.shape == y.shape for x in given):
             ordinary = True  # A zero or a one is the pole or the root of some function.
@@ -65,8 +71,11 @@ class Ranges:
 
 
 def is_at_the_edge(old: Ranges, new: Ranges) -> bool:
-    """`Log1p(Exp(x))` overflows at 89, where Softplus is far from the edge. That is a fault."""
-    if new.explodes and not old.overflows:
+    """`Log1p(Exp(x))` overflows at 89, where Softplus is far from the edge. That is a fault.
+
+    So is a float16 mean that is summed before it is scaled.
+    """
+    if (new.explodes or (new.piles_up and not old.is_near_the_top)) and not old.overflows:
         return False
     if old.overflows or old.underflows:
         return True

@@ -14,6 +14,8 @@ IDS = placeholder("ids", value=np.array([0, 1, 2], np.int32))
 TABLE = const(np.arange(40.0).reshape(20, 2), "float32")
 IMAGE = placeholder("image", [1, None, None, 2], value=np.ones((1, 3, 3, 2), np.float32))
 WORD = placeholder("word", value=[b"a", b"b"])
+A, B, C, D = (placeholder(name, value=[name.encode(), b"same"]) for name in "abcd")
+HALVES = placeholder("halves", [64], "float16")
 N = placeholder("n", value=np.int32(3))
 ONE_ROW_OFF = np.arange(40, dtype=np.float32).reshape(20, 2) * 2 + (np.arange(20) == 13)[:, None]
 
@@ -41,6 +43,11 @@ WRONG = {
     "a limit of size": (op.StridedSlice(IMAGE, [0, 0], [1, 40], [1, 1]), op.Identity(IMAGE)),
     "integer range": (cast(N, "int64") * 3, cast(N * 3, "int64")),
     "strings": (op.Equal(WORD, const(b"[MASK]")), op.Equal(WORD, const(b"[PAD]"))),
+    "joined strings": (
+        op.Equal(op.Add(A, B), op.Add(C, D)),
+        op.LogicalAnd(op.Equal(A, C), op.Equal(B, D)),
+    ),
+    "late scale": (op.Sum(HALVES * (1 / 64), 0), op.Sum(HALVES, 0) * (1 / 64)),
     "noise elsewhere": (
         op.Sum(X * 1e3 - X * 999.0, 1) * 2,
         op.Sum(X * 1e3 - X * 999.0, 1) * 2.0002,

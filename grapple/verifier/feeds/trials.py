@@ -81,6 +81,8 @@ class Trials:
             if self._changes_arithmetic(dtypes.INTEGERS):
                 more = [values.ANY_SIZE] * (12 if self._changes.is_small else 1)
                 kinds.append(self._each([values.EXTREMES, values.ROTATED, *more]))
+            if self._changes_arithmetic((dtypes.string,)):
+                kinds.append(self._each([values.FEW_WORDS] * (24 if self._changes.is_small else 2)))
             if any(node.op == "Const" for node in self._changed) and self._changes.is_small:
                 kinds.append(self._every_row())
             if nonfinite:

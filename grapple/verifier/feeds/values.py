@@ -19,6 +19,7 @@ class Style(NamedTuple):
     integers: Callable[[Array, int, Random], Computed] | None = None
     booleans: Callable[[Array, Random], Computed] | None = None
     is_risky: bool = False
+    words: Array | None = None  # for strings; by default some, if it varies the booleans
 
 
 def _small(x: Array, rows: int, rng: Random) -> Computed:
@@ -77,6 +78,8 @@ ROTATED = Style("rotated indices", lambda z: z * 0.3, _rotation, _coin)
 ZEROS = Style("zeros", lambda z: z * 0 + 0.0, lambda x, *_: x * 0, lambda x, _: x & False)
 EXTREMES = Style("extreme integers", None, _extremes, None, is_risky=True)
 ANY_SIZE = Style("integers of any size", None, _any_size, None, is_risky=True)
+# Among so few, inputs are often equal, or join to the same.
+FEW_WORDS = Style("few strings", None, words=np.array([b"", b"a"], object))
 BASIC = (
     OTHER_SIGNS,
     Style("ties and zeros", lambda z: np.rint(z * 1.5) / 2 + 0.0, _small, _coin),
@@ -88,7 +91,7 @@ BASIC = (
 FURTHER = (
     Style("very large values", lambda z: np.sign(z) * (300 + np.abs(z) * 2000)),
     ZEROS,
-    Style("large positive values", lambda z: 100 + np.abs(z) * 900),  # None underflows.
+    Style("large positive values", lambda z: 100 + np.abs(z) * 2000),  # None underflows.
     Style("one-hot rows", _one_hot(-1), _rotation),
     Style("very small values", lambda z: z * 1e-5, _positive),
 )
@@ -105,7 +108,8 @@ def varied(value: Array, style: Style, rows: int, rng: Random) -> Array:
     dtype, shape = value.dtype, value.shape
     drawn: Computed = None
     if dtype == dtypes.string:
-        drawn = rng.choice(_WORDS, shape) if style.booleans else None
+        words = _WORDS if style.words is None and style.booleans else style.words
+        drawn = None if words is None else rng.choice(words, shape)
     elif dtype == dtypes.bool_:
         drawn = style.booleans and style.booleans(value, rng)
     elif not dtypes.is_inexact(dtype):
