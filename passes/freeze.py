@@ -36,7 +36,7 @@ class _Uses:
     escapes: bool = False  # to an op that might do anything with it
 
 
-@graph_pass("freeze")
+@graph_pass("freeze", in_functions=False)
 def freeze(graph: Rewriter) -> None:
     """Makes constants of the variables that no fetch, signature, keep op or runner writes.
 

@@ -10,27 +10,26 @@ from grapple.errors import GrappleError
 from grapple.limits import MAX_NESTING
 from grapple.model.attrs import Attrs, Function
 from grapple.model.nodes import Node, Ref
-from grapple.model.order import PLACEHOLDERS, postorder
+from grapple.model.order import PLACEHOLDERS, PLAIN_CALLS, postorder
 from grapple.ops import Trait
 from grapple.ops.control.calls import chosen_branch, is_true
+from grapple.passes.engine.bodies import COMPILED
 from grapple.passes.engine.pipeline import graph_pass
 from grapple.passes.engine.rewriter import Rewriter
 
 # The inlined bodies may have this many more nodes than the library that they come from.
 MAX_GROWTH = 20_000
 
-# A compiled function computes by XLA's rules, and not by those of the kernels.
-_KEEP_CALL = ("_noinline", "_XlaMustCompile")
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+_KEEP_CALL = ("_noinline", COMPILED)
 
 
-class _Call(NamedTuple):
+class Call(NamedTuple):
     rule: str
     function: Function
     arguments: tuple[Ref, ...]
 
 
-@graph_pass("function")
+@graph_pass("function", in_functions=False)
 def inline(graph: Rewriter) -> None:
     """Inlines function calls, and the chosen branch of an If or a Case on a constant."""
     if not graph.library.definitions:
@@ -41,28 +40,26 @@ def inline(graph: Rewriter) -> None:
         node = pending.pop()
         call = _call_of(graph, node)
         if call and sizes.of(call.function) is not None and graph.permit(call.rule, node):
-            pending += reversed(_Expansion(graph, node, call).nodes)
+            pending += reversed(Expansion(graph, node, call).nodes)
 
 
-def _call_of(graph: Rewriter, node: Node) -> _Call | None:
+def _call_of(graph: Rewriter, node: Node) -> Call | None:
     """The one function that a node is sure to call, if the node may be replaced."""
     # A SavedModel's fetch is a call, with the whole model inside. Its name and values stay.
     if graph.is_fed(node.name) or node.attrs.get("_grappler_do_not_remove"):
         return None
     call = None
-    if node.op in _CALLS:
-        call = _Call("inline-call", node.attrs["f"], node.inputs)
+    if node.op in PLAIN_CALLS:
+        call = Call("inline-call", node.attrs["f"], node.inputs)
     elif node.op in ("If", "StatelessIf"):
         if (condition := graph.constant(node.inputs[0])) is not None:
             branch = node.attrs["then_branch" if is_true(condition) else "else_branch"]
-            call = _Call("known-condition", branch, node.inputs[1:])
+            call = Call("known-condition", branch, node.inputs[1:])
     elif node.op in ("Case", "StatelessCase"):
         if (index := graph.constant(node.inputs[0])) is not None and index.ndim == 0:
-            call = _Call(
-                "known-case", chosen_branch(index, node.attrs["branches"]), node.inputs[1:]
-            )
+            call = Call("known-case", chosen_branch(index, node.attrs["branches"]), node.inputs[1:])
     elif node.op in graph.library.definitions and not ops.find(node.op) and _fits(graph, node):
-        call = _Call("inline-call", Function(node.op, node.attrs), node.inputs)
+        call = Call("inline-call", Function(node.op, node.attrs), node.inputs)
     if call is None:
         return None
     marks = graph.library.definitions[call.function.name].attr
@@ -138,25 +135,25 @@ def _affordable(graph: Rewriter, sizes: _Sizes) -> list[Node]:
     return [node for node, function in calls if costs[function.name] <= budget]
 
 
-class _Expansion:
+class Expansion:
     """Copies a body into the graph, and leaves in the call's place a node that waits for it."""
 
-    def __init__(self, graph: Rewriter, caller: Node, call: _Call) -> None:
+    def __init__(self, graph: Rewriter, caller: Node, call: Call) -> None:
         self._graph, self._caller = graph, caller
         body = graph.library.body(call.function)
         takes, gives = graph.library.types(call.function)
         self._in_loop = graph.loop_depth(caller.name) > 0
         self._gate = self._joined("inputs", graph.dependencies(caller))
-        self._arguments = dict(zip(body.arguments, call.arguments))
+        self.arguments = dict(zip(body.arguments, call.arguments))
         self._read_references(dict(zip(body.arguments, takes)))
 
         printing = [name for name, node in body.nodes.items() if ops.has(node.op, Trait.PRINTS)]
         effects = [*body.effects, *printing]
         roots = [*(ref.node for ref in body.results), *effects]
         order = postorder(roots, lambda name: body.nodes[name].predecessors())
-        self._names = {name: self._fresh(name) for name in order if name not in self._arguments}
+        self.names = {name: self._fresh(name) for name in order if name not in self.arguments}
         self._gated: set[str] = set()
-        self.nodes = [self._copy(body.nodes[name]) for name in self._names]
+        self.nodes = [self._copy(body.nodes[name]) for name in self.names]
 
         results = tuple(map(self._moved, body.results))
         controls = tuple(dict.fromkeys([*self._moved_controls(effects), *self._gate]))
@@ -180,7 +177,7 @@ class _Expansion:
     def _read_references(self, types: Attrs) -> None:
         """A call reads an old-style variable once, before its body starts."""
         graph, reads = self._graph, []
-        for name, ref in self._arguments.items():
+        for name, ref in self.arguments.items():
             source = graph[ref.node]
             if is_ref(source, ref.port) or not ops.find(source.op):
                 attrs = {"T": types[name]}
@@ -188,15 +185,15 @@ class _Expansion:
                     self._fresh(name), "Identity", (ref,), attrs, self._gate, self._caller.device
                 )
                 reads.append(graph.add(read).name)
-                self._arguments[name] = Ref(read.name)
+                self.arguments[name] = Ref(read.name)
         self._gate = self._joined("reads", tuple(reads)) or self._gate
 
     def _moved(self, ref: Ref) -> Ref:
-        return self._arguments.get(ref.node) or Ref(self._names[ref.node], ref.port)
+        return self.arguments.get(ref.node) or Ref(self.names[ref.node], ref.port)
 
     def _moved_controls(self, names: tuple[str, ...] | list[str]) -> list[str]:
         """Waiting for an argument is left to the gate."""
-        return [self._names[name] for name in names if name in self._names]
+        return [self.names[name] for name in names if name in self.names]
 
     def _copy(self, node: Node) -> Node:
         controls = self._moved_controls(node.controls)
@@ -212,7 +209,7 @@ class _Expansion:
         inputs = tuple(map(self._moved, node.inputs))
         device = _placed(node.device, self._caller.device)
         return self._graph.add(
-            Node(self._names[node.name], node.op, inputs, attrs, tuple(controls), device)
+            Node(self.names[node.name], node.op, inputs, attrs, tuple(controls), device)
         )
 
 

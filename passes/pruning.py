@@ -13,6 +13,8 @@ def pruning(graph: Rewriter) -> None:
     unused = [node for name, node in graph.nodes.items() if name not in needed]
     if unused and graph.permit("unused-nodes", unused[0]):
         graph.remove(node.name for node in unused)
+    if graph.function:
+        return
     called = graph.library.used_by(graph.nodes.values())
     uncalled = [name for name in graph.library.definitions if name not in called]
     if uncalled and graph.permit("unused-functions", next(iter(graph))):

@@ -87,16 +87,19 @@ class Library:
             names = [n for c in callers for n in (c.op, *(f.name for f in functions_of(c)))]
             return [name for name in names if name in self.definitions]
 
-        def called(name: str) -> list[str]:
-            # From the protos, since a body is checked only when it is called.
-            protos = self.definitions[name].node_def
-            values = [p.attr[key] for p in protos for key in sorted(p.attr)]
-            names = [p.op for p in protos] + [
-                f.name for v in values for f in (v.func, *v.list.func)
-            ]
-            return [name for name in names if name in self.definitions]
+        return reachable(mentioned(nodes), self.callees) if self.definitions else {}
 
-        return reachable(mentioned(nodes), called) if self.definitions else {}
+    def callees(self, name: str) -> list[str]:
+        """From the protos, since a body is checked only when it is called."""
+        protos = self.definitions[name].node_def
+        values = [p.attr[key] for p in protos for key in sorted(p.attr)]
+        names = [p.op for p in protos] + [f.name for v in values for f in (v.func, *v.list.func)]
+        return [name for name in names if name in self.definitions]
+
+    def redefine(self, definition: FunctionDef) -> None:
+        name = definition.signature.name
+        self.definitions[name] = definition
+        self._bodies = {key: body for key, body in self._bodies.items() if key[0] != name}
 
     def body(self, function: Function) -> Body:
         key = function.name, attrs_key(function.attrs)
@@ -201,28 +204,35 @@ def _substitute(value: Any, given: Attrs) -> Any:
 
 def encode_function(body: Body, result_types: list[DType], proto: FunctionDef) -> None:
     """The reverse of `Library.body`, for a body of registered ops."""
+    signature = proto.signature
+    signature.name = body.name
+    for name in body.arguments:
+        signature.input_arg.add(name=name, type=dtypes.NUMBER_OF[body.nodes[name].attrs["dtype"]])
+    for index, dtype in enumerate(result_types):
+        signature.output_arg.add(name=f"result{index}", type=dtypes.NUMBER_OF[dtype])
+    for index, name in enumerate(body.effects):
+        signature.control_output.append(f"effect{index}")
+        proto.control_ret[f"effect{index}"] = name
+    signature.is_stateful = any(ops.has(node.op, Trait.STATEFUL) for node in body.nodes.values())
+    encode_body(body, proto)
+
+
+def encode_body(body: Body, proto: FunctionDef) -> None:
+    """Puts the nodes and the results in the place of those that `proto` has."""
+    arguments = set(body.arguments)
 
     def tensor_name(ref: Ref) -> str:
-        if ref.node in body.arguments:
+        if ref.node in arguments:
             return ref.node
         node = body.nodes[ref.node]
         outputs = ops.all_ops()[node.op].signature.outputs
         ports = [f"{a.name}:{i}" for a in outputs for i in range(a.length(node.attrs))]
         return f"{ref.node}:{ports[ref.port]}"
 
-    proto.signature.name = body.name
-    for name, node in body.nodes.items():
-        if name in body.arguments:
-            proto.signature.input_arg.add(name=name, type=dtypes.NUMBER_OF[node.attrs["dtype"]])
-            continue
+    proto.ClearField("node_def")
+    for node in (node for name, node in body.nodes.items() if name not in arguments):
         node_def = proto.node_def.add()
         encode_node(node, node_def)
         node_def.input[: len(node.inputs)] = map(tensor_name, node.inputs)
-        if ops.all_ops()[node.op].has(Trait.STATEFUL):
-            proto.signature.is_stateful = True
-    for index, (ref, dtype) in enumerate(zip(body.results, result_types)):
-        proto.signature.output_arg.add(name=f"result{index}", type=dtypes.NUMBER_OF[dtype])
-        proto.ret[f"result{index}"] = tensor_name(ref)
-    for index, name in enumerate(body.effects):
-        proto.signature.control_output.append(f"effect{index}")
-        proto.control_ret[f"effect{index}"] = name
+    for argument, ref in zip(proto.signature.output_arg, body.results):
+        proto.ret[argument.name] = tensor_name(ref)

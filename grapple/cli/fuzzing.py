@@ -21,6 +21,7 @@ from grapple.cli.output import (
     status_of,
 )
 from grapple.errors import FileError
+from grapple.model.nodes import count_nodes
 
 if TYPE_CHECKING:
     from grapple.fuzzing.summary import Entry, Summary
@@ -193,10 +194,14 @@ def reduce_command(
         verdict, finding = reduce_item(runner, before, seconds)
     if finding is not None:
         write_finding(finding, folder)
-    nodes = None if finding is None else len(finding.before.graph.node)
+    nodes = None if finding is None else count_nodes(finding.before.graph)
     if as_json:
         emit_json(
-            {**verdict.to_json(), "nodes_before_reduction": len(before.graph.node), "nodes": nodes}
+            {
+                **verdict.to_json(),
+                "nodes_before_reduction": count_nodes(before.graph),
+                "nodes": nodes,
+            }
         )
     else:
         emit(str(verdict))
@@ -205,7 +210,7 @@ def reduce_command(
         elif finding and finding.impact:
             say(finding.impact)
         say(
-            f"{len(before.graph.node)} -> {nodes} nodes, in {out}"
+            f"{count_nodes(before.graph)} -> {nodes} nodes, in {out}"
             if finding
             else "no fault to reduce"
         )

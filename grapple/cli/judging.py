@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 from grapple.cli import options as shared
 from grapple.cli.output import FINE, check_stdout, emit, emit_json, say, status_of, write_item
 from grapple.errors import GrappleError, PassError
+from grapple.model.nodes import count_nodes
 
 
 def optimize_command(
@@ -53,8 +54,8 @@ def optimize_command(
         write_item(report.item, output)
     if as_json:
         sizes = {
-            "nodes_before": len(before.graph.node),
-            "nodes_after": report and len(report.item.graph.node),
+            "nodes_before": count_nodes(before.graph),
+            "nodes_after": report and count_nodes(report.item.graph),
         }
         result = verdict.to_json() if verdict is not None else {"kind": None, "ok": None}
         emit_json(

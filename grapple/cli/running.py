@@ -11,6 +11,7 @@ from grapple.errors import GrappleError, PassError
 from grapple.model import dtypes
 from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
+from grapple.model.nodes import count_nodes
 
 
 def run_command(
@@ -90,7 +91,7 @@ def bench_command(
     def measure(subject: GrapplerItem) -> dict[str, float]:
         timing = time_steps(subject, engine, seconds, steps)
         return {
-            "nodes": len(subject.graph.node),
+            "nodes": count_nodes(subject.graph),
             "steps": timing.steps,
             "seconds_per_step": timing.seconds_per_step,
             "items_per_second": timing.items_per_second,

@@ -16,6 +16,7 @@ from grapple.errors import FileError, GrappleError
 from grapple.files.overwriting import check_output, check_output_folder
 from grapple.files.writing import TEXT_SUFFIXES
 from grapple.model.item import GrapplerItem
+from grapple.model.nodes import count_nodes
 from grapple.yielders import catalog
 
 if TYPE_CHECKING:
@@ -122,7 +123,7 @@ def yield_command(
         check_output(output, "item", inputs)
     rows, verdicts = [], []
     for index, item in enumerate(chain(first, items)):
-        row: dict[str, Any] = {"id": item.id, "nodes": len(item.graph.node), "fetch": item.fetch}
+        row: dict[str, Any] = {"id": item.id, "nodes": count_nodes(item.graph), "fetch": item.fetch}
         if check:
             from grapple.targets.running import check_of
 
@@ -173,7 +174,7 @@ def _check(item: GrapplerItem, row: dict[str, Any], check: "Check", quietly: boo
     with runner_for(check) as runner:
         found = runner.blamed(item, runner.run(item))
     verdict = found.verdict
-    left = None if found.after is None else len(found.after.graph.node)
+    left = None if found.after is None else count_nodes(found.after.graph)
     row.update(verdict.to_json(), nodes_after=left)
     if not quietly:
         emit(f"{item.id}: {row['nodes']} -> {'?' if left is None else left} nodes, {verdict}")

@@ -98,7 +98,7 @@ class ReferenceInstance:
                 raise InvalidGraphError(f"{node} is not a {dtypes.name(value.dtype)} variable")
             key = key_of(node)
             self.state.shared[key] = Variable(key)
-            self.state.shared[key].assign(value)
+            self.state.shared[key].borrow(value)
         if item.tables:
             self._fill_tables()
         # One at a time, since an initializer may read a variable that an earlier one sets.
@@ -141,7 +141,8 @@ class ReferenceInstance:
         for key, value in values.items():
             variable = self.state.shared.get(key)
             if isinstance(variable, Variable) and variable.value is not None:
-                variable.assign(np.resize(value, variable.value.shape))
+                shape = variable.value.shape
+                variable.borrow(value if value.shape == shape else np.resize(value, shape))
 
     def contents(self) -> Contents:
         return {

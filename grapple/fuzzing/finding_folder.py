@@ -14,6 +14,7 @@ from grapple.errors import FileError, GrappleError
 from grapple.files.writing import SCRATCH_PREFIX, serialize, write_atomically
 from grapple.fuzzing.findings import Finding
 from grapple.model.item import GrapplerItem
+from grapple.model.nodes import count_nodes
 
 FORMAT_VERSION = 2
 _DECLARED = ("precision", "strips_debugging")
@@ -76,7 +77,7 @@ def _files(finding: Finding, folder: Path) -> dict[str, bytes]:
         "engine": check.engine,
         "seed": None,
         **finding.origin,
-        "nodes": len(finding.before.graph.node),
+        "nodes": count_nodes(finding.before.graph),
         "nodes_before_reduction": finding.nodes_at_first,
         "versions": _versions(),
         "environment": {"platform": f"{platform.system()} {platform.machine()}", **environment},

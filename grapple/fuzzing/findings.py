@@ -8,12 +8,15 @@ from typing import Any
 from grapple.aiming.triggers import Named, named
 from grapple.engines.bridge import settings
 from grapple.model.item import GrapplerItem
+from grapple.model.nodes import count_nodes
 from grapple.reducer.causes import CIRCUMSTANCES, SCAFFOLDING, Cause, cause_of, crash_marks
 from grapple.reducer.search import REDUCTION_SECONDS, Reducer, reduced
 from grapple.targets.checking import JUDGE_PATIENCE, Check, Result, Runner, with_failing_feed
 from grapple.targets.worker import Died
 from grapple.verifier.agreement import check_engines
 from grapple.verifier.verdict import Verdict
+
+_CHEAP = 500  # nodes; only the reduced form of a larger item is tried in a new process
 
 
 @dataclass
@@ -65,6 +68,7 @@ def investigate(
     """
     check, verdict = runner.check, seen.verdict
     item = with_failing_feed(item, verdict)
+    size = count_nodes(item.graph)
 
     def shows(trying: Runner, candidate: GrapplerItem) -> bool:
         runner.renew()  # A reproducer must not depend on what ran before it.
@@ -73,18 +77,18 @@ def investigate(
     # The reference engine is much the faster, so it leads wherever it sees the fault too.
     for engine in dict.fromkeys(["reference", check.engine]):
         leader = runner.but(engine=engine)
-        if shows(leader, item):
+        if (engine == check.engine and size > _CHEAP) or shows(leader, item):
             small = reduced(leader, item, verdict, seconds)
             plainer, name = named(leader, small, verdict, cleared) if seconds else (small, None)
             if plainer is not small:
                 plainer = reduced(leader, plainer, replace(verdict, feed={}, call=None), seconds)
             for result in (plainer, small)[: 1 + (plainer is not small)]:
                 if shows(runner, result):
-                    return _finding(runner, result, verdict, len(item.graph.node), name)
+                    return _finding(runner, result, verdict, size, name)
     if shows(runner, item):  # What the target keeps from one graph to the next misled the reducer.
         small = reduced(runner, item, verdict, seconds, renew=True)
         if shows(runner, small):
-            return _finding(runner, small, verdict, len(item.graph.node))
+            return _finding(runner, small, verdict, size)
     return _flaky(runner, item, seen)
 
 
@@ -128,7 +132,7 @@ def _flaky(runner: Runner, item: GrapplerItem, seen: Result) -> Finding | None:
             return None
     target = runner.check.target
     verdict = replace(verdict, blamed_pass=verdict.blamed_pass or target.name)
-    cause, size = Cause(verdict.kind, target.culprit(verdict), marks), len(item.graph.node)
+    cause, size = Cause(verdict.kind, target.culprit(verdict), marks), count_nodes(item.graph)
     environment = runner.call(settings, patience=JUDGE_PATIENCE)
     return Finding(item, seen.after, verdict, runner.check, cause, size, environment, "flaky")
 
@@ -152,6 +156,6 @@ def investigate_engines(runner: Runner, item: GrapplerItem) -> Finding | None:
     if not (verdict := verdict_on(small)).is_fault:
         return None
     marks = frozenset(node.op for node in small.graph.node) - SCAFFOLDING
-    cause, size = Cause(verdict.kind, "interpreter", marks), len(item.graph.node)
+    cause, size = Cause(verdict.kind, "interpreter", marks), count_nodes(item.graph)
     environment = runner.call(settings, patience=JUDGE_PATIENCE)
     return Finding(small, None, verdict, runner.check, cause, size, environment, "interpreter")

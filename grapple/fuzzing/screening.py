@@ -17,7 +17,6 @@ from grapple.engines import bridge
 from grapple.errors import FeedError, GrappleError, InvalidGraphError
 from grapple.fuzzing.summary import reason
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import parse_ref
 from grapple.reducer.causes import gist
 from grapple.targets.checking import Check, Result, with_failing_feed
 from grapple.targets.importing import load_pattern
@@ -171,11 +170,11 @@ def symptoms_of(screened: Screened) -> set[str]:
 def _symptom(item: GrapplerItem, verdict: Verdict) -> str:
     if not verdict.diverges_at:
         return f"{verdict.kind} {gist(verdict)} {verdict.crashed_at}"
-    nodes = {node.name: node for node in item.graph.node}
+    bodies = {f.signature.name: f.node_def for f in item.graph.library.function}
+    nodes = {node.name: node for node in bodies.get(verdict.diverges_in, item.graph.node)}
     node = nodes[verdict.diverges_at]
-    sources = sorted(
-        {nodes[parse_ref(name).node].op for name in node.input} - {"Placeholder", "EnsureShape"}
-    )
+    read = nodes.keys() & {name.lstrip("^").partition(":")[0] for name in node.input}
+    sources = sorted({nodes[name].op for name in read} - {"Placeholder", "EnsureShape"})
     return f"{verdict.kind} {node.op}({' '.join(sources)})"
 
 

@@ -214,6 +214,11 @@ def encode_nodes(
     return graph
 
 
+def count_nodes(graph: GraphDef) -> int:
+    """With those of its functions."""
+    return len(graph.node) + sum(len(function.node_def) for function in graph.library.function)
+
+
 def as_graph_def(graph: Any) -> GraphDef:
     """Our GraphDef, from ours or TensorFlow's."""
     if isinstance(graph, GraphDef):

@@ -14,6 +14,7 @@ ENTERS = frozenset({"Enter", "RefEnter"})
 EXITS = frozenset({"Exit", "RefExit"})
 NEXT_ITERATIONS = frozenset({"NextIteration", "RefNextIteration"})
 VARIABLES = frozenset({"Variable", "VariableV2", "VarHandleOp"})
+PLAIN_CALLS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 PLACEHOLDERS = frozenset({"Placeholder", "PlaceholderV2"})
 
 

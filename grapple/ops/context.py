@@ -103,6 +103,10 @@ class Variable(Resource):
     def assign(self, value: Array) -> None:
         self.value, self.holds, self._owned = value.copy(), value.dtype, True
 
+    def borrow(self, value: Array) -> None:
+        """Takes a value that nobody else will change either, with no copy until it has to."""
+        self.value, self.holds, self._owned = value, value.dtype, False
+
     def writable(self) -> Array:
         """The value, contiguous and safe to update in place."""
         if not self._owned:

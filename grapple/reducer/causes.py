@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from grapple import ops
+from grapple.engines.bridge import all_node_defs
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import parse_ref
 from grapple.model.order import SWITCHES
@@ -76,11 +77,13 @@ def gist(verdict: Verdict) -> str:
 def _outlines(graph: GraphDef) -> dict[str, tuple[str, tuple[str, ...]]]:
     """Each node's op and inputs, where an input is read through any Identity."""
     passing = {
-        n.name: n.input[0] for n in graph.node if n.op in ("Identity", "Snapshot") and n.input
+        n.name: n.input[0]
+        for n in all_node_defs(graph)
+        if n.op in ("Identity", "Snapshot") and n.input
     }
     return {
         n.name: (n.op, tuple(sorted(passing.get(i, i) for i in n.input if i[:1] != "^")))
-        for n in graph.node
+        for n in all_node_defs(graph)
     }
 
 

@@ -1,28 +1,28 @@
 """Shrinks a failing item while its verdict stays the same."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from grapple.errors import GrappleError
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import parse_ref
-from grapple.passes import BUILT_IN
+from grapple.model.nodes import Ref, parse_ref
 from grapple.reducer import shrinking
 from grapple.reducer.causes import crash_marks
+from grapple.reducer.unfolding import Unfolded
 from grapple.targets.checking import Runner, with_failing_feed
 from grapple.verifier.verdict import Verdict
 from grapple.yielders.extraction import Recorded, rebuilt
 from grapple.yielders.generator.menu import Menu
 
 REDUCTION_SECONDS = 45.0
+_MAX_CENTRES = 3
 _SMALL = 60  # Changes of single nodes are tried only up to this many nodes.
 
 
-def _inlined(s: Recorded) -> Iterator[GrapplerItem]:
-    if s.item.graph.library.function:
-        item = BUILT_IN["function"](s.item)
-        yield rebuilt(item, Recorded(item).nodes)
+def _as_it_is(item: GrapplerItem) -> GrapplerItem:
+    return item
 
 
 def _straightened(s: Recorded) -> Iterator[GrapplerItem]:
@@ -36,7 +36,6 @@ _CHANGES = (
     _straightened,
     shrinking.bypasses,
     shrinking.fewer_edges,
-    _inlined,
     shrinking.smaller_shapes,
     shrinking.plainer_values,
 )
@@ -62,9 +61,11 @@ class Reducer:
         self._weight = shrinking.weight(self._best)
         self._shapes_matter = shapes_matter or any(n.op == "EnsureShape" for n in self._best.order)
         self._refused: set[int] = set()
+        self._fold: Callable[[GrapplerItem], GrapplerItem] = _as_it_is
 
     def run(self) -> GrapplerItem:
-        self._focus()
+        if not self._unfold():
+            self._focus([self._verdict.diverges_at])
         self._try(lambda s: rebuilt(s.item, s.nodes))
         while time.monotonic() < self._deadline:
             before = self._weight
@@ -76,12 +77,34 @@ class Reducer:
         if len(self._best.nodes) <= _SMALL and self._fails(
             item := shrinking.relabelled(self._best)
         ):
-            return item
-        return self._best.item
+            return self._fold(item)
+        return self._fold(self._best.item)
+
+    def _unfold(self) -> bool:
+        """Goes on with the functions' bodies, in the open if that still shows the fault."""
+        start, weight, verdict = self._best, self._weight, self._verdict
+        if not start.item.graph.library.function:
+            return False
+        try:
+            unfolded = Unfolded(start.item, verdict, self._engine)
+            flat = Recorded(unfolded.item, self._engine)
+        except GrappleError:
+            return False
+        for fold in _as_it_is, unfolded.folded:
+            self._best, self._weight, self._fold = flat, (sys.maxsize,), fold
+            self._refused.clear()
+            if self._focus(unfolded.centres) or self._try(lambda s: s.item):
+                return True
+        self._best, self._weight, self._fold = start, weight, _as_it_is
+        return False
 
     def _fails(self, item: GrapplerItem) -> bool:
         """Whether the item fails in the same way."""
-        verdict, wanted = self._check(item), self._verdict
+        try:
+            folded = self._fold(item)
+        except GrappleError:
+            return False
+        verdict, wanted = self._check(folded), self._verdict
         return verdict.kind == wanted.kind and (
             verdict.kind != "crash" or crash_marks(verdict) == crash_marks(wanted)
         )
@@ -97,6 +120,7 @@ class Reducer:
                     item.graph.SerializeToString(deterministic=True),
                     *item.fetch,
                     *(v.tobytes() for v in item.feed.values()),
+                    *(v.shape for v in item.variables.values()),
                 )
             )
             if not item.fetch or key in self._refused:
@@ -128,19 +152,21 @@ class Reducer:
             return True
         return self._shapes_matter and self._try(lambda s: s.keeping(names, shaped=True))
 
-    def _focus(self) -> None:
+    def _focus(self, centres: list[str]) -> bool:
         """Goes straight to the neighbourhood of the node where the graphs diverge."""
-        verdict = self._verdict
-        if verdict.output in self._best.item.fetch:
-            self._try(lambda s: rebuilt(replace(s.item, fetch=[verdict.output]), s.nodes))
-        for centre in verdict.diverges_at, parse_ref(verdict.output).node:
-            s = self._best
-            readers = [n.name for n in s.order if centre in n.predecessors()][:1]
-            near = {centre, *readers} & s.nodes.keys()
+        output, s = self._verdict.output, self._best
+        for centre in *centres[:_MAX_CENTRES], parse_ref(output).node:
+            readers = [n.name for n in s.order if centre in n.predecessors()]
+            readers = [name for name in readers if Ref(name) in s.values] or readers
+            near = {centre, *readers[:1]} & s.nodes.keys()
             for _ in range(6 if near else 0):
                 near |= {other for name in near for other in s.nodes[name].predecessors()}
                 if self._keep([name for name in s.working if name in near]):
-                    return
+                    return True
+        is_one_of_many = output in s.item.fetch and len(s.item.fetch) > 1
+        return is_one_of_many and self._try(
+            lambda s: rebuilt(replace(s.item, fetch=[output]), s.nodes)
+        )
 
     def _drop_nodes(self) -> None:
         """Tries to do without ever smaller runs of nodes, from the outputs back."""

@@ -94,7 +94,8 @@ def bypasses(s: Recorded) -> Iterator[GrapplerItem]:
 
 def _leaves(s: Recorded) -> dict[Ref, Array]:
     constants = {Ref(n.name): n.attrs["value"] for n in s.order if n.op == "Const"}
-    return {r: v for r, v in (constants | s.feed).items() if isinstance(v, np.ndarray)}
+    variables = {Ref(name): value for name, value in s.item.variables.items()}
+    return {r: v for r, v in (constants | variables | s.feed).items() if isinstance(v, np.ndarray)}
 
 
 def _with_leaves(
@@ -119,7 +120,8 @@ def _with_leaves(
         ):
             changed.append(with_attrs(node, shape=ShapeAttr(values[source].shape)))
     feed = {name: values.get(parse_ref(name), value) for name, value in s.item.feed.items()}
-    return _with(s, *changed, feed=feed)
+    variables = {name: values.get(Ref(name), value) for name, value in s.item.variables.items()}
+    return _with(s, *changed, feed=feed, variables=variables)
 
 
 def smaller_shapes(s: Recorded) -> Iterator[GrapplerItem]:
@@ -209,6 +211,7 @@ def relabelled(s: Recorded) -> GrapplerItem:
     for node in s.order:
         stem = node.name.partition("_")[0]
         is_leaf = node.op in ("Placeholder", "Const") and node.name not in fetched
+        is_leaf &= node.op != "Const" or "/" not in node.name  # It may be a function's.
         if is_leaf and stem != node.op and ops.find(stem):
             letter = "c" if node.op == "Const" else "x"
             wishes = (f"{letter}_{n}" if n else letter for n in count())

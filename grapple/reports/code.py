@@ -19,6 +19,7 @@ from grapple.model import dtypes, tensors
 from grapple.model.attrs import Function, ShapeAttr, decode_attrs, encode_attr
 from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
+from grapple.model.nodes import count_nodes
 from grapple.protos import AttrValue, NodeDef
 
 M = TypeVar("M", bound=Message)
@@ -57,7 +58,7 @@ def _packed(item: GrapplerItem) -> str:
 
 def _spelled_out(item: GrapplerItem) -> str | None:
     graph = item.graph
-    if len(graph.node) + sum(len(f.node_def) for f in graph.library.function) > _MAX_NODES:
+    if count_nodes(graph) > _MAX_NODES:
         return None
     header = without(graph, "node")
     if header.library.function:

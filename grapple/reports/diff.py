@@ -11,6 +11,7 @@ import numpy as np
 from grapple.model import tensors
 from grapple.model.attrs import attr_key, format_attr
 from grapple.model.item import GrapplerItem
+from grapple.model.nodes import count_nodes
 from grapple.protos import FunctionDef, GraphDef
 from grapple.reports.outline import Entry, Key, Outline
 from grapple.reports.text import counted, printable
@@ -47,7 +48,10 @@ class Comparison:
     ) -> None:
         self.item, self.after = item, after
         self.diverging: Key | None = None
-        if verdict is not None and verdict.diverges_at:
+        self.diverging_inside: dict[str, Key] = {}  # by function
+        if verdict is not None and verdict.diverges_in:
+            self.diverging_inside[verdict.diverges_in] = verdict.diverges_at, 0
+        elif verdict is not None and verdict.diverges_at:
             self.diverging = verdict.diverges_at, 0
         old = Outline(item.graph.node, item)
         self.rows = _rows(old, old if after is None else Outline(after.graph.node, after))
@@ -62,10 +66,10 @@ class Comparison:
 
     def summary(self) -> str:
         if self.after is None:
-            return counted(len(self.rows), "node")
+            return counted(count_nodes(self.item.graph), "node")
         counts = Counter(row.status for row in self.rows)
         changes = [f"{counts[status]:,} {status}" for status in SIGNS if status and counts[status]]
-        old, new = len(self.item.graph.node), len(self.after.graph.node)
+        old, new = count_nodes(self.item.graph), count_nodes(self.after.graph)
         if redefined := sum(bool(function.status) for function in self.functions):
             changes.append(f"differences in {counted(redefined, 'function')}")
         return f"{counted(old, 'node')} before, {new:,} after; {', '.join(changes) or 'no change'}"

@@ -70,13 +70,17 @@ def _remarks(line: Line) -> str:
 def lines(comparison: Comparison, changed_only: bool = False) -> Iterator[Line]:
     """The graph's nodes, and then each function's under its heading."""
     changed_only = changed_only and comparison.after is not None
-    for row in comparison.rows:
-        if row.status or not changed_only or row.key == comparison.diverging:
-            yield line_of(row, comparison.diverging)
+
+    def shown(rows: list[Row], diverging: Key | None) -> list[Line]:
+        wanted = (row for row in rows if row.status or not changed_only or row.key == diverging)
+        return [line_of(row, diverging) for row in wanted]
+
+    yield from shown(comparison.rows, comparison.diverging)
     for function in comparison.functions:
-        if function.status or not changed_only:
+        diverging = comparison.diverging_inside.get(function.name)
+        if function.status or diverging or not changed_only:
             yield Line(function.status, printable(function.heading), changes=(*function.changes,))
-            yield from (line_of(row) for row in function.rows if row.status or not changed_only)
+            yield from shown(function.rows, diverging)
 
 
 def line_of(row: Row, diverging: Key | None = None) -> Line:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from grapple.engines.running import evaluate, load_engine
 from grapple.errors import GrappleError, PassError
 from grapple.model.item import GrapplerItem
+from grapple.model.nodes import count_nodes
 from grapple.passes import Report
 from grapple.targets import crashes
 from grapple.targets.protocol import Target
@@ -92,7 +93,7 @@ class Check:
         try:
             report = report or self.build(item)
         except _WrongStep as fault:
-            return Result(fault.args[0], Report(fault.args[1], len(item.graph.node)), True)
+            return Result(fault.args[0], Report(fault.args[1], count_nodes(item.graph)), True)
         except PassError as error:
             cause = error.__cause__
             where = crashes.place(crashes.raised_frames(cause)) if cause else ""

@@ -1,5 +1,6 @@
 """Decides whether rounding explains the difference between two outcomes."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -13,10 +14,28 @@ from grapple.verifier.noise import SPREADS, Mode
 from grapple.verifier.outcomes import Label, Outcome, as_reals, same_bits
 from grapple.verifier.verdict import Element
 
-# A difference is accepted as soon as the allowance covers it, but a few samples can overstate a
-# spread, so they count for less. Nothing is called a fault before the last stage.
-_STAGES = ((2, 3), (4, 5), (12, SPREADS), (64, SPREADS))
-_TIE_PROBES = 48
+
+class _Stage(NamedTuple):
+    """So many probes settle a difference that is within, or beyond, so many of their deviations.
+
+    A few samples can overstate or understate a spread, so they count for less either way. The
+    factors that convict follow the tail of Student's t: one element in 1e11, or in 1e5 where
+    each probe is a run of a large graph.
+    """
+
+    probes: int
+    accepts: float
+    convicts: float
+    convicts_if_large: float
+
+
+_STAGES = (
+    _Stage(2, 3, 3e5, 256),
+    _Stage(4, 5, 1024, 32),
+    _Stage(12, SPREADS, 32, 16),
+    _Stage(64, SPREADS, math.inf, math.inf),
+)
+_TIE_PROBES, _TIE_PROBES_WITHOUT_JUMPS = 48, 6
 # What the new graph's own noise may explain, in rounding errors of the largest value. Winograd and
 # a stable softmax are off by a few, and the real faults that we know by 42 and more.
 _MAX_OWN_ERRORS = 48
@@ -26,6 +45,10 @@ class Original(Protocol):
     """One of the graphs, on one trial's feeds."""
 
     is_interpreted: bool
+    is_large: bool
+
+    def can_jump(self) -> bool:
+        """Whether it has an op at which a small change can make a large one."""
 
     def baseline(self) -> Outcome | None:
         """The reference engine's undisturbed outcome, or None if it can't run the graph."""
@@ -97,6 +120,7 @@ class _Suspect:
         self.gap = np.full((), np.inf) if self.reshaped else distance(before, after)
         self.allowance: Array = np.zeros(self.gap.shape)
         self.excused = np.zeros(self.gap.shape, bool)
+        self.unsure = np.zeros(self.gap.shape, bool)  # It would take more probes to tell.
 
     @property
     def beyond(self) -> Array:
@@ -104,7 +128,7 @@ class _Suspect:
 
     @property
     def wrong_values(self) -> Array:
-        return np.asarray((self.gap > self.allowance) & ~self.excused)
+        return np.asarray((self.gap > self.allowance) & ~self.excused & ~self.unsure)
 
     @property
     def wrong_nonfinite(self) -> Array:
@@ -147,7 +171,7 @@ class _Suspect:
         excess = np.where(np.isfinite(self.gap), self.gap / np.fmax(self.allowance, 1e-300), np.inf)
         index = np.unravel_index(int(np.argmax(np.where(mask, excess, -1))), mask.shape)
         before, after = (_show(x[index]) for x in (self.before, self.after))
-        count = int(mask.sum())
+        count = int((mask | (self.unsure & self.beyond)).sum())
         where = tuple(map(int, index))
         element = Element(where, before, after, float(self.allowance[index]), count, mask.size)
         message = f"{self.label} differs in {count} of {mask.size} elements{why}"
@@ -180,12 +204,21 @@ def compare(
     if not suspects:
         return None
     with np.errstate(all="ignore"):
-        return _judge(suspects, original, fast_math, rewritten)
+        found = _judge(suspects, original, fast_math, rewritten, hasty=True)
+        if found.kind == "value" or not any(suspect.unsure.any() for suspect in suspects):
+            return found
+        suspects = [_Suspect(s.label, s.before, s.after) for s in suspects]
+        return _judge(suspects, original, fast_math, rewritten, hasty=False)
 
 
 def _judge(
-    suspects: list[_Suspect], original: Original, fast_math: bool, rewritten: Original | None
+    suspects: list[_Suspect],
+    original: Original,
+    fast_math: bool,
+    rewritten: Original | None,
+    hasty: bool,
 ) -> Difference:
+    """If `hasty`, it goes by the elements that are far off, once there are any."""
     first = suspects[0]
     if not any(suspect.gap.any() for suspect in suspects):
         what = "the sign of a zero" + ", or beside a part that isn't finite" * (
@@ -196,12 +229,12 @@ def _judge(
     if base is None:
         why = f", but {original.doubt(first.label)}"
         return first.describe("inconclusive", first.beyond, why)
-    _measure(suspects, base, original)
+    _measure(suspects, base, original, hasty)
     if not original.is_interpreted:
         for suspect in suspects:
             suspect.allow_for_kernels(base.get(suspect.label))
     if rewritten is not None and any(suspect.beyond.any() for suspect in suspects):
-        _allow_own_noise(suspects, original, rewritten)
+        _allow_own_noise(suspects, original, rewritten, hasty)
     if not any(suspect.beyond.any() for suspect in suspects):
         first = next(suspect for suspect in suspects if suspect.gap.any())
         found = first.describe("rounding", first.gap > 0, ", by no more than rounding explains")
@@ -214,7 +247,8 @@ def _judge(
         for other in original.alternatives():
             was = ours if original.is_interpreted else suspect.before
             suspect.excused |= suspect.moved(was, (other or {}).get(suspect.label))
-    _excuse(suspects, lambda s: s.wrong_values, base, original, Mode.TIES)
+    ties = _TIE_PROBES_WITHOUT_JUMPS if original.is_large and not original.can_jump() else None
+    _excuse(suspects, lambda s: s.wrong_values, base, original, Mode.TIES, ties or _TIE_PROBES)
     _excuse(suspects, lambda s: s.wrong_nonfinite, base, original, Mode.EDGES)
     tolerated = [
         s.describe("nonfinite", s.wrong_nonfinite, ": a NaN or an infinity appears or vanishes")
@@ -239,7 +273,9 @@ def _judge(
     return suspects[0].describe("inconclusive", suspects[0].beyond, why)
 
 
-def _measure(suspects: list[_Suspect], base: Outcome, original: Original) -> None:
+def _measure(
+    suspects: list[_Suspect], base: Outcome, original: Original, hasty: bool = False
+) -> None:
     """Sets each suspect's allowance, from as few probes as settle the matter."""
     spreads = {
         suspect: Spread(base[suspect.label])
@@ -248,32 +284,45 @@ def _measure(suspects: list[_Suspect], base: Outcome, original: Original) -> Non
         if suspect.label in base and base[suspect.label].shape == suspect.before.shape
     }
     done = 0
-    for count, factor in _STAGES if spreads else ():
-        for number in range(done, count):
+    for stage in _STAGES if spreads else ():
+        for number in range(done, stage.probes):
             sample = original.probe(Mode.SMOOTH, number) or {}
             for suspect, spread in spreads.items():
                 spread.add(sample.get(suspect.label))
-        done = count
+        done = stage.probes
         for suspect, spread in spreads.items():
-            suspect.allowance = spread.allowance(factor)
+            suspect.allowance = spread.allowance(stage.accepts)
         if not any(suspect.beyond.any() for suspect in suspects):
+            return
+        factor = stage.convicts_if_large if original.is_large else stage.convicts
+        far = {s: (s.gap > x.allowance(factor)) & (s.allowance > 0) for s, x in spreads.items()}
+        if hasty and any(mask.any() for mask in far.values()):
+            for suspect, mask in far.items():
+                suspect.allowance = spreads[suspect].allowance(SPREADS)
+                suspect.unsure = ~mask & ~np.isnan(suspect.gap)
             return
 
 
-def _allow_own_noise(suspects: list[_Suspect], original: Original, rewritten: Original) -> None:
+def _allow_own_noise(
+    suspects: list[_Suspect], original: Original, rewritten: Original, hasty: bool
+) -> None:
     """A fast algorithm spreads its errors over the whole tensor, also where the result is small."""
     caps = {
         s: _MAX_OWN_ERRORS * dtypes.limits(s.before.dtype).eps * max(s.scale, original.peak())
         for s in suspects
         if s.is_float and s.wrong_values.any()
     }
+    if hasty and any((s.gap[s.wrong_values] > cap).any() for s, cap in caps.items()):
+        for suspect, cap in caps.items():
+            suspect.unsure |= suspect.wrong_values & (suspect.gap <= cap)
     near = [s for s, cap in caps.items() if (s.gap[s.wrong_values] <= cap).any()]
     base = rewritten.baseline() if near else None
     twins = [_Suspect(s.label, s.after, s.before) for s in near]
     if base is not None:
-        _measure(twins, base, rewritten)
+        _measure(twins, base, rewritten, hasty)
         for suspect, twin in zip(near, twins):
             suspect.allowance = np.fmax(suspect.allowance, np.fmin(twin.allowance, caps[suspect]))
+            suspect.unsure |= twin.unsure & (suspect.gap <= caps[suspect])
 
 
 def _excuse(

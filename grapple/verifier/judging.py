@@ -24,14 +24,14 @@ from grapple.ops.numerics import magnitude
 from grapple.verifier.changes import Changes
 from grapple.verifier.comparison import compare, distance
 from grapple.verifier.declarations import Declarations
-from grapple.verifier.divergence import first_divergence
+from grapple.verifier.divergence import Divergence, first_divergence
 from grapple.verifier.effects import Trace, lost_order, lost_print
 from grapple.verifier.feeds.trials import NONFINITE
 from grapple.verifier.options import Options
-from grapple.verifier.outcomes import OWN, Outcome, Trial, is_informative, same_bits
+from grapple.verifier.outcomes import OWN, Label, Outcome, Trial, is_informative, same_bits
 from grapple.verifier.provenance import Region
 from grapple.verifier.ranges import is_at_the_edge
-from grapple.verifier.reruns import Reruns, changed_regions
+from grapple.verifier.reruns import Reruns, by_name, changed_regions
 from grapple.verifier.subjects import Subject
 from grapple.verifier.verdict import Verdict
 
@@ -39,6 +39,7 @@ from grapple.verifier.verdict import Verdict
 # take one step, which is enough as the variables and queues are compared too.
 STEPS = 3
 _LARGE_SHARE = 0.05
+_LEEWAY = 4  # Real rounding errors stay below an eighth of their allowance.
 
 
 class Judged(NamedTuple):
@@ -55,6 +56,8 @@ class Judge:
         # Of the first informative feeds. Without branches, all feeds take that same path.
         self.traces: tuple[Trace | None, Trace | None] | None = None
         self._regions: list[Region] | None = None
+        # In a large graph, the largest relative difference of each output that probes explained.
+        self._usual: dict[Label, float] = {}
 
     @cached_property
     def changes(self) -> Changes:
@@ -68,11 +71,11 @@ class Judge:
     def _reruns(self, trial: Trial, trace: Trace | None) -> tuple[Reruns, Reruns]:
         @cache
         def regions() -> list[Region]:
-            if self._regions is not None and trial.steps == 1 and not trial.variables:
+            if self._regions and trial.steps == 1 and not trial.variables:
                 return self._regions
             found = changed_regions(self.original, self.rewritten, trial, self.changes)
-            self._regions = None if self._branches or not found[1].quiet else found
-            return found
+            self._regions = None if self._branches else found
+            return found or [by_name(self.changes), Region()]
 
         return (
             Reruns(self.original, trial, trace, lambda: regions()[0], self._precision),
@@ -130,13 +133,19 @@ class Judge:
                 return Judged(replace(verdict, kind="inconclusive"))
             verdict = _as_effect(verdict, *((old_trace, new_trace) if traced else stand_ins))
             if self._options.explain and verdict.output:
-                node = first_divergence(
-                    original, rewritten, trial, verdict.output, old.region(), self._precision
-                )
-                verdict = replace(verdict, diverges_at=node)
+                verdict = self._located(verdict, trial, old)
         elif traced and verdict.ok and (doubt := self._hidden_effect(old_trace, new_trace)):
             verdict = self.verdict(*doubt, trial)
         return Judged(verdict, informative)
+
+    def _located(self, verdict: Verdict, trial: Trial, old: Reruns) -> Verdict:
+        found = first_divergence(
+            self.original, self.rewritten, trial, verdict.output, old.region(), self._precision
+        )
+        # If all tensors agree, another one is written to a variable or a table.
+        writes = (place for place, n in self.changes.old.items() if ops.has(n.op, Trait.WRITES))
+        node, function, turn = found or Divergence(*next(writes, ("", ""))[::-1])
+        return replace(verdict, diverges_at=node, diverges_in=function, diverges_turn=turn)
 
     def _rewrite_failed(self, error: GrappleError, trial: Trial, old: Reruns) -> Verdict:
         if isinstance(error, UnsupportedError):
@@ -219,13 +228,16 @@ class Judge:
     def _compare(
         self, before: Outcome, after: Outcome, old: Reruns, new: Reruns, trial: Trial
     ) -> Verdict:
+        differing = [k for k, x in before.items() if k in after and not same_bits(x, after[k])]
         if before.keys() == after.keys():
-            differing = [label for label, x in before.items() if not same_bits(x, after[label])]
             if not differing:
                 return self.verdict("identical", "every output has the same bits", trial)
             is_slight = trial.label != OWN and self._options.tolerate != "exact"
             if is_slight and all(_is_last_bits(before[label], after[label]) for label in differing):
                 return self.verdict("rounding", f"{differing[0]} differs in its last bits", trial)
+            if is_slight and all(self._is_usual(label, before, after) for label in differing):
+                message = f"{differing[0]} differs about as much as rounding made it on other feeds"
+                return self.verdict("rounding", message, trial)
         judge: Callable[..., Any] = partial(
             compare, after=after, fast_math=self._options.tolerate == "fast-math", rewritten=new
         )
@@ -234,13 +246,17 @@ class Judge:
             if found is not None and found.kind in ("value", "shape", "dtype"):
                 break
         else:
-            found = judge(before, original=old)
+            found = judge({label: before[label] for label in differing}, original=old)
         agree = found is None or found.kind in ("rounding", "nonfinite")
         if agree and (missing := self._missing(before, after, trial)):
             return self.verdict(*missing, trial)
         if found is None:
             return self.verdict("identical", "every output has the same bits", trial)
         kind, label = found.kind, found.label
+        if kind == "rounding" and self.original.is_large:
+            for other in differing:
+                gap = _relative_gap(before[other], after[other])
+                self._usual[other] = max(self._usual.get(other, 0), gap if gap < np.inf else 0)
         if label.step and kind in ("value", "shape", "dtype"):
             kind = "effect"  # The first step's outputs are right, so it is the state that isn't.
         wide = f"rounding could explain a difference of {found.share:.0%} of the largest value"
@@ -248,6 +264,10 @@ class Judge:
         return self.verdict(
             kind, found.message, trial, output=label.name, element=found.element, notes=notes
         )
+
+    def _is_usual(self, label: Label, before: Outcome, after: Outcome) -> bool:
+        usual = self._usual.get(label)
+        return usual is not None and _relative_gap(before[label], after[label]) <= _LEEWAY * usual
 
     def _missing(self, before: Outcome, after: Outcome, trial: Trial) -> tuple[str, str] | None:
         """What only one of the graphs left behind. A variable that nothing changed may go."""
@@ -278,7 +298,7 @@ def _leniently(before: Outcome, after: Outcome) -> Outcome:
     lenient = dict(after)
     for label, a in before.items():
         b: Any = after.get(label)
-        if _are_floats_alike(a, b) and a.tobytes() != b.tobytes():
+        if _are_floats_alike(a, b) and not same_bits(a, b):
             lenient[label] = np.where(np.isfinite(a) | np.isfinite(b), b, a)
     return lenient
 
@@ -293,6 +313,14 @@ def _is_last_bits(a: Any, b: Any) -> bool:
         return False
     gap = distance(a, b)
     return bool(((gap == 0) | (gap <= 2 * dtypes.limits(a.dtype).eps * magnitude(a))).all())
+
+
+def _relative_gap(a: Any, b: Any) -> float:
+    """The largest, with each element measured against its own size plus the mean size."""
+    if not _are_floats_alike(a, b):
+        return 0 if same_bits(a, b) else np.inf
+    gap, size = distance(a, b), magnitude(a)
+    return float(np.where(gap == 0, 0, gap / (size + size.mean())).max(initial=0)) if a.size else 0
 
 
 def _as_effect(verdict: Verdict, before: Trace | None, after: Trace | None) -> Verdict:

@@ -27,6 +27,7 @@ from grapple.verifier.changes import Place
 from grapple.verifier.provenance import Region
 
 _PASSES_ON = Trait.CALLS | Trait.FLOW
+_SPECIAL = Trait.WRITES | Trait.CLAMPS
 _POOL_SIZE = 1 << 14
 # An element's allowance, as a multiple of its root-mean-square deviation over the probes.
 SPREADS = 8
@@ -56,7 +57,7 @@ def as_wide(x: Array) -> Array:
 
 
 def can_jump(step: Step, inputs: Sequence[Any]) -> bool:
-    if step.op.has(_PASSES_ON | Trait.STATEFUL):
+    if step.op.has(_PASSES_ON | Trait.STATEFUL | Trait.SHAPE_ONLY):
         return False
     # A tensor list holds what it is given, and only an integer or a boolean is a decision.
     decides = any(dtypes.is_data(dtype) and not is_inexact(dtype) for dtype in step.dtypes)
@@ -118,6 +119,7 @@ class Probe:
         self._tape, self._mode, self._number = tape, mode, number
         self._region, self._precision = region, precision
         self.causes: dict[Place, str] = {}  # where it made more than a small difference, and how
+        self.has_acted = mode is Mode.FINITE  # If not, no other probe of its mode would.
         self._position = number * 7919 + mode.value * 104729
         self._replays: dict[Step, Iterator[tuple[list[Any], Sequence[Any]]]] = {}
         self._written: dict[Variable, Array] = {}
@@ -146,6 +148,12 @@ class Probe:
         if (op.has(_PASSES_ON) and not is_open) or place in self._region.quiet:
             return outputs
         inputs = _arrays(inputs)
+        is_exact = op.has(Trait.EXACT) or place in self._region.exact
+        rounds = not is_exact and any(map(is_inexact, step.dtypes))
+        is_special = is_open or step in self._tape.jumps or op.has(_SPECIAL)
+        if not (rounds or is_special or self._precision is not None):
+            return outputs
+        self.has_acted = True
         if self._precision is not None and op.pure and any(map(_is_float, inputs)):
             inputs = [self._narrowed(place, x) if _is_float(x) else x for x in inputs]
             outputs = run_kernel(op, step.node.attrs, inputs)
@@ -161,8 +169,7 @@ class Probe:
             return [self._scrambled(y) for y in outputs]
         if self._mode is not Mode.SMOOTH and op.has(Trait.CLAMPS):
             return [self._with_any_zero(inputs, y) for y in outputs]
-        is_exact = op.has(Trait.EXACT) or place in self._region.exact
-        if is_exact or not any(map(is_inexact, step.dtypes)):
+        if not rounds:
             return outputs
         if self._precision is not None:
             outputs = [self._narrowed(place, y) if _is_float(y) else y for y in outputs]
@@ -233,8 +240,10 @@ class Probe:
         moved = np.where(moved == 0, 0.0 * self._errors(y.shape), moved)
         if self._mode is Mode.TIES and y.dtype.kind != "c":
             moved = self._out_of_range(inputs, y, moved)
-        if scale is not None and (step.op.family == "add" or not step.op.has(Trait.ELEMENTWISE)):
-            # Whether a sum of huge terms overflows depends on its order, which nobody defines.
+        is_sum = step.op.family == "add" or not step.op.has(Trait.ELEMENTWISE)
+        if scale is not None and is_sum and self._number % 16 < 8:
+            # Whether a sum of huge terms overflows depends on its order, which nobody defines. The
+            # other probes leave it be, as a NaN would hide each tie that comes after it.
             largest = dtypes.limits(y.dtype).max
             risky = scale > largest / (4 if y.dtype == dtypes.float16 else 4096)
             if risky.any():

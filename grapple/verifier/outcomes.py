@@ -67,6 +67,8 @@ def observe(instance: Instance, fetch: Sequence[str], steps: int, with_state: bo
 
 def same_bits(a: Array, b: Array) -> bool:
     """Any NaN counts as equal to any other."""
+    if a is b:
+        return True
     if a.dtype != b.dtype or a.shape != b.shape:
         return False
     if a.dtype.hasobject:

@@ -18,7 +18,7 @@ from grapple.verifier.provenance import Provenance, Region, changed_region
 from grapple.verifier.ranges import Ranges
 from grapple.verifier.subjects import Subject
 
-_LARGE, _MAX_PARTS = 200, 8
+_MAX_PARTS = 8
 _CAUSES = {
     "tie": "rounding decides the result of {}; give feeds that are further from where it jumps",
     "undefined": "TensorFlow leaves the result of {} open for these inputs; give other feeds",
@@ -39,8 +39,9 @@ class Reruns:
     ) -> None:
         self._subject, self._trial, self._trace = subject, trial, trace
         self.region, self._precision = region, precision
-        self.is_interpreted = subject.is_interpreted
+        self.is_interpreted, self.is_large = subject.is_interpreted, subject.is_large
         self.tape = Tape()
+        self._idle_modes: set[Mode] = set()
         self._causes: dict[Place, str] = {}
         self._alternatives: list[Outcome | None] | None = None
 
@@ -52,10 +53,17 @@ class Reruns:
         return self._baseline
 
     def probe(self, mode: Mode, number: int) -> Outcome | None:
+        if mode in self._idle_modes:
+            return self.baseline()
         probe = Probe(self.tape, mode, number, self.region(), self._precision)
         outcome = self._subject.attempt(self._trial, probe)
         self._causes |= probe.causes
+        if not probe.has_acted:
+            self._idle_modes.add(mode)
         return outcome
+
+    def can_jump(self) -> bool:
+        return bool(self.tape.jumps or self.tape.undefined)
 
     def alternatives(self) -> list[Outcome | None]:
         if self._alternatives is None:
@@ -105,7 +113,7 @@ class Reruns:
         for label in filter(before.__contains__, map(Label, subject.item.fetch)):
             if tried == _MAX_PARTS or label not in after or same_bits(before[label], after[label]):
                 continue
-            if len(graph.nodes) < _LARGE and not _is_far_off(before[label], after[label]):
+            if not subject.is_large and not _is_far_off(before[label], after[label]):
                 continue  # Most likely rounding, which two probes of the whole graph settle.
             needed = needed_nodes(graph.nodes, [label.name], subject.item.feed)
             records = (ops.find(graph.nodes[name].op) for name in needed)
@@ -117,7 +125,7 @@ class Reruns:
     def is_fragile(self) -> bool:
         """Whether rounding alone, or undefined behaviour, decides if the original fails."""
         fails = self.baseline() is None
-        if not self.tape.jumps and not self.tape.undefined:
+        if not self.can_jump():
             return False
         return any((self.probe(Mode.TIES, number) is None) != fails for number in range(16))
 
@@ -130,14 +138,14 @@ def _is_far_off(before: Array, after: Array) -> bool:
 
 
 def changed_regions(old: Subject, new: Subject, trial: Trial, changes: Changes) -> list[Region]:
-    """Of both graphs. If one of them fails, all that they have in common by name counts as same."""
+    """Of both graphs, or nothing if one of them fails."""
     numbers: dict[Hashable, int] = {}
     sides: list[tuple[Provenance, list[int]]] = []
     for subject in old, new:
         provenance = Provenance(numbers, trial.feed)
         outcome = subject.attempt(trial, provenance)
         if outcome is None:
-            return [_by_name(changes), Region()]
+            return []
         results = [value for label, value in outcome.items() if not label.part]
         sides.append((provenance, [*map(provenance.of, [*results, *subject.resources])]))
     regions = changed_region(*sides[0], *sides[1]), changed_region(*sides[1], *sides[0])
@@ -147,7 +155,8 @@ def changed_regions(old: Subject, new: Subject, trial: Trial, changes: Changes) 
     ]
 
 
-def _by_name(changes: Changes) -> Region:
+def by_name(changes: Changes) -> Region:
+    """All that the graphs have in common by name counts as the same."""
     return Region(
         frozenset(("", n) for n in changes.before.scopes[""] if n not in changes.affected)
     )

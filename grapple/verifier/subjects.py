@@ -15,13 +15,15 @@ from grapple.engines.running import prepare
 from grapple.errors import GrappleError
 from grapple.interpreter.state import Observer
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import parse_ref
+from grapple.model.nodes import count_nodes, parse_ref
+from grapple.model.order import PLAIN_CALLS
 from grapple.ops import Trait
 from grapple.verifier.changes import Outline
 from grapple.verifier.effects import Trace
 from grapple.verifier.outcomes import Outcome, Trial, observe
 
 _EFFECTS = Trait.WRITES | Trait.ASSERTS | Trait.RANDOM | Trait.PRINTS
+_LARGE = 200
 _STEERING = Trait.FLOW | Trait.CALLS
 
 
@@ -42,19 +44,23 @@ class Subject:
         self._fed = frozenset(map(parse_ref, item.feed))
         fed_nodes = {ref.node for ref in self._fed}
         names = {node.op for name, node in self.graph.nodes.items() if name not in fed_nodes}
-        if self.graph.library.definitions:
-            names |= {node.op for node in all_node_defs(item.graph)}
-        records = [ops.find(name) for name in names]
-        self.has_effects = any(record is None or record.has(_EFFECTS) for record in records)
+        self.has_state = _any_has(names, Trait.STATEFUL)
+        if self.graph.library.definitions:  # A SavedModel can also save itself, but doesn't here.
+            inner = {node.op for node in all_node_defs(item.graph)}
+            self.has_state = _any_has(names | inner, Trait.STATEFUL)
+            is_whole = self.outline.callers.keys() <= self.outline.scopes.keys()
+            names = {node.op for _, node in self.outline} if is_whole else names | inner
+        self.has_effects = _any_has(names, _EFFECTS)
         # Other feeds, or a later step, may then take another path.
-        self.branches = any(record is None or record.has(_STEERING) for record in records)
-        self.has_unknown_ops = None in records
-        self.has_state = any(record is None or record.has(Trait.STATEFUL) for record in records)
+        self.branches = _any_has(names - PLAIN_CALLS, _STEERING)
+        self.has_unknown_ops = not all(map(ops.find, names))
+        self.is_large = count_nodes(item.graph) >= _LARGE  # Each run then counts.
 
     def only(self, fetch: str) -> "Subject":
         """The same graph on the reference engine, for one fetch that needs no state."""
         part = copy(self)
         part.item = replace(self.item, fetch=[fetch], init_ops=[], queue_runners=[], variables={})
+        part.is_large = False
         part._reference = copy(self._reference)
         part._reference.item = part.item
         return part
@@ -99,6 +105,11 @@ class Subject:
         except (GrappleError, ValueError, IndexError) as error:  # A probe may call a kernel itself.
             self.last_error = str(error)
             return None
+
+
+def _any_has(names: set[str], traits: Trait) -> bool:
+    """An unknown op may have any trait."""
+    return any(record is None or record.has(traits) for record in map(ops.find, names))
 
 
 def chained(first: Observer | None, second: Observer | None) -> Observer | None:

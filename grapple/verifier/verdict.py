@@ -37,6 +37,8 @@ class Verdict:
     output: str = ""  # the fetch, variable or queue that differs
     element: Element | None = None
     diverges_at: str = ""  # the first node whose value differs
+    diverges_in: str = ""  # the function that it is in, if any
+    diverges_turn: int = 0  # how many calls of that came first, as in a loop
     trial: str = ""  # which feeds showed it
     feed: dict[str, Array] = field(default_factory=dict, compare=False)
     # The rest of that trial, if it took other values of the variables, or more steps.
@@ -81,7 +83,9 @@ class Verdict:
             values = f"{place} {element.before}, is now {element.after}"
             rows.append(("worst element", f"{values} (allowance {element.allowance:.3g})"))
         if self.diverges_at:
-            rows.append(("first diverges at", f"node {self.diverges_at!r}"))
+            inside = f" in function {self.diverges_in!r}" if self.diverges_in else ""
+            inside += f", call {self.diverges_turn + 1}" if self.diverges_turn else ""
+            rows.append(("first diverges at", f"node {self.diverges_at!r}{inside}"))
         if self.crashed_at:
             rows.append(("crashed at", self.crashed_at))
         if self.blamed_pass:
@@ -113,6 +117,7 @@ class Verdict:
             "output": self.output or None,
             "element": element,
             "diverges_at": self.diverges_at or None,
+            "diverges_in": self.diverges_in or None,
             "blame": blame if self.blamed_pass else None,
             "crashed_at": self.crashed_at or None,
             "trial": self.trial or None,

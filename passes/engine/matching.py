@@ -177,26 +177,36 @@ def _demands(pattern: Expr, op: str) -> _Demands | None:
 Bindings: TypeAlias = dict[str, Any]
 
 
+class Reason(NamedTuple):
+    """Why one way of matching failed."""
+
+    progress: float  # how much of the pattern had matched
+    text: str
+
+
 class Matcher:
     """Finds every way in which a pattern fits. With `reasons`, notes why each other way doesn't."""
 
-    def __init__(self, reasons: list[str] | None = None) -> None:
+    def __init__(self, reasons: list[Reason] | None = None) -> None:
         self._reasons = reasons
 
-    def _miss(self, value: Value, why: str, *details: object) -> list[Bindings]:
+    def _miss(self, bound: Bindings, value: Value, why: str, *details: object) -> list[Bindings]:
         if self._reasons is not None:
-            self._reasons.append(f"{str(value.ref)!r} {why.format(*details)}")
+            text = f"{str(value.ref)!r} {why.format(*details)}"
+            self._reasons.append(Reason(len(bound) + len(bound[""]), text))
         return []
 
     def match(self, pattern: Any, value: Value, bound: Bindings) -> list[Bindings]:
         if isinstance(pattern, Var):
             if pattern.constant and value.value is None:
-                return self._miss(value, "is not a constant, as {} must be", pattern)
+                return self._miss(bound, value, "is not a constant, as {} must be", pattern)
             earlier = bound.get(pattern.name)
             if earlier is None:
                 return [{**bound, pattern.name: value}]
             if earlier.ref != value.ref:
-                return self._miss(value, "is not '{}', which {} stands for", earlier.ref, pattern)
+                return self._miss(
+                    bound, value, "is not '{}', which {} stands for", earlier.ref, pattern
+                )
             return [bound]
         if isinstance(pattern, Expr):
             expr, port = pattern, 0
@@ -205,7 +215,7 @@ class Matcher:
         else:
             return self._match_literal(pattern, value, bound)
         if value.ref[1] != port:
-            return self._miss(value, "is not output {} of its node", port)
+            return self._miss(bound, value, "is not output {} of its node", port)
         return self._match_node(expr, value, bound)
 
     def _match_literal(self, literal: Any, value: Value, bound: Bindings) -> list[Bindings]:
@@ -214,21 +224,21 @@ class Matcher:
             if np.ndim(literal)
             else value.is_all(literal)
         ):
-            return self._miss(value, "is not the constant {}", literal)
+            return self._miss(bound, value, "is not the constant {}", literal)
         reader = value.reader
         if reader is not None and ops.all_ops()[reader.op].has(Trait.ELEMENTWISE):
             others = [other for other in reader.inputs if other is not value]
             if others and not any(other.absorbs(value) for other in others):
-                return self._miss(value, "may broadcast the other input to a larger shape")
+                return self._miss(bound, value, "may broadcast the other input to a larger shape")
         return [bound]
 
     def _match_node(self, pattern: Expr, value: Value, bound: Bindings) -> list[Bindings]:
         node, demands = value.node, _demands(pattern, value.op)
         if demands is None or (demands.dtypes and node.attrs["T"] not in demands.dtypes):
-            return self._miss(value, "is {}, not {}", value.op or "fed", pattern.op)
+            return self._miss(bound, value, "is {}, not {}", value.op or "fed", pattern.op)
         for earlier_pattern, earlier in bound[""]:
             if earlier_pattern is pattern and earlier.node is not node:
-                return self._miss(value, "is not from {!r}", earlier.node.name)
+                return self._miss(bound, value, "is not from {!r}", earlier.node.name)
         bound = {**bound, "": (*bound[""], (pattern, value))}
         if pattern.name:
             bound[pattern.name] = value
@@ -238,7 +248,7 @@ class Matcher:
                 wanted = bound.setdefault(wanted.name, actual)
             if wanted is not actual and attr_key(wanted) != attr_key(actual):
                 shown = map(format_attr, (actual, wanted))
-                return self._miss(value, "has {} = {}, not {}", key, *shown)
+                return self._miss(bound, value, "has {} = {}, not {}", key, *shown)
         group, inputs = demands.signature.group, value.inputs
         found = self._match_all(pattern.args, group(inputs, node.attrs), value, bound)
         if len(inputs) == 2 and inputs[0].ref != inputs[1].ref and value.graph.is_commutative(node):
@@ -249,7 +259,9 @@ class Matcher:
         self, patterns: Sequence[Any], inputs: Sequence[Any], reader: Value, bound: Bindings
     ) -> list[Bindings]:
         if len(patterns) != len(inputs):
-            return self._miss(reader, "has {} inputs here, not {}", len(inputs), len(patterns))
+            return self._miss(
+                bound, reader, "has {} inputs here, not {}", len(inputs), len(patterns)
+            )
         found = [bound]
         for pattern, given in zip(patterns, inputs):
             heads, found = found, []

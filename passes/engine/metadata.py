@@ -1,20 +1,20 @@
 """Keeps what a MetaGraphDef says about a graph true after nodes are gone."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from grapple.loading.guessing import VARIABLE_COLLECTIONS, variable_defs
 from grapple.model.nodes import Node, parse_ref
 from grapple.model.order import VARIABLES
 from grapple.model.serving import tensor_names
-from grapple.protos import GraphDef, MetaGraphDef
+from grapple.protos import MetaGraphDef, NodeDef
 
 # Python's records of how control flow was built. They name most nodes inside it.
 _CONTEXTS = ("cond_context", "while_context")
 
 
-def drop_stale_colocation(graph: GraphDef, nodes: Mapping[str, Node]) -> None:
+def drop_stale_colocation(protos: Iterable[NodeDef], nodes: Mapping[str, Node]) -> None:
     """TensorFlow refuses a node that asks to be placed with a missing one."""
-    for proto in graph.node:
+    for proto in protos:
         wishes = nodes[proto.name].attrs.get("_class")
         if isinstance(wishes, tuple):
             kept = [wish for wish in wishes if str(wish).removeprefix("loc:@") in nodes]

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 from grapple.errors import GrappleError, PassError
 from grapple.model.bulk import bulk
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import as_graph_def
+from grapple.model.nodes import as_graph_def, count_nodes
+from grapple.passes.engine.bodies import bodies_of
 from grapple.passes.engine.rewriter import Rewrite, Rewriter
 
 # Takes an item, and returns an item or a GraphDef (ours or TensorFlow's).
@@ -23,6 +24,7 @@ class GraphPass:
 
     name: str
     is_built_in = False
+    in_functions = True  # whether it also gets each function's body
     strips_debugging = False  # whether it is meant to drop assertions and prints
 
     def run(self, graph: Rewriter) -> None:
@@ -37,17 +39,19 @@ class GraphPass:
 
 
 class _Sweeps(GraphPass):
-    def __init__(self, name: str, sweep: Callable[[Rewriter], None]) -> None:
-        self.name, self._sweep = name, sweep
+    def __init__(self, name: str, sweep: Callable[[Rewriter], None], in_functions: bool) -> None:
+        self.name, self._sweep, self.in_functions = name, sweep, in_functions
         self.__doc__ = sweep.__doc__
 
     def run(self, graph: Rewriter) -> None:
         self._sweep(graph)
 
 
-def graph_pass(name: str) -> Callable[[Callable[[Rewriter], None]], GraphPass]:
+def graph_pass(
+    name: str, in_functions: bool = True
+) -> Callable[[Callable[[Rewriter], None]], GraphPass]:
     """Makes a pass of a function that edits a `Rewriter`."""
-    return lambda sweep: _Sweeps(name, sweep)
+    return lambda sweep: _Sweeps(name, sweep, in_functions)
 
 
 def name_of(stage: Pass) -> str:
@@ -73,7 +77,7 @@ class Report:
 
     def __str__(self) -> str:
         stop = "" if self.converged else f", stopped by the budget of {self.rounds} rounds"
-        lines = [f"{self.nodes_before} -> {len(self.item.graph.node)} nodes{stop}"]
+        lines = [f"{self.nodes_before} -> {count_nodes(self.item.graph)} nodes{stop}"]
         for name, rules in self.counts().items():
             fired = ", ".join(f"{rule} x{count}" for rule, count in rules.items() if rule)
             lines.append(f"  {name}: {fired or 'changed the graph'}")
@@ -107,7 +111,7 @@ class Pipeline:
         after_each: Callable[[str, GrapplerItem], None] | None = None,
     ) -> Report:
         """`fuel` stops after that many rewrites. `after_each` sees each pass's changed result."""
-        report = Report(item.with_graph(item.graph), len(item.graph.node))
+        report = Report(item.with_graph(item.graph), count_nodes(item.graph))
         for edits_graph, stages in groupby(self.passes, lambda s: isinstance(s, GraphPass)):
             if edits_graph:
                 editors = [stage for stage in stages if isinstance(stage, GraphPass)]
@@ -136,10 +140,26 @@ class Pipeline:
         after_each: Callable[[str, GrapplerItem], None] | None,
     ) -> None:
         graph = Rewriter(report.item, self.fast_math, report.log, fuel)
+        report.rounds += self._converge(stages, graph, report, after_each)
+        inner_stages, version = [stage for stage in stages if stage.in_functions], graph.version
+        for body in bodies_of(graph) if inner_stages else ():
+            self._converge(inner_stages, body, report, after_each)
+            body.commit()
+        if graph.version != version:  # A function may have become unused, or fit to inline.
+            self._converge(stages, graph, report, after_each)
+        report.item = graph.to_item()
+
+    def _converge(
+        self,
+        stages: list[GraphPass],
+        graph: Rewriter,
+        report: Report,
+        after_each: Callable[[str, GrapplerItem], None] | None,
+    ) -> int:
+        """Gives the number of rounds."""
         idle = 0  # passes in a row that changed nothing
         for turn in range(self.max_rounds * len(stages)):
             stage, logged = stages[turn % len(stages)], len(graph.log)
-            report.rounds += turn % len(stages) == 0
             graph.pass_name, version = stage.name, graph.version
             try:
                 stage.run(graph)
@@ -147,16 +167,15 @@ class Pipeline:
                 iter(graph)  # It finds a cycle that the pass has made.
             except Exception as error:
                 raise _failure(stage, error) from error
-            if graph.version != version and len(graph.log) == logged and fuel is None:
+            if graph.version != version and len(graph.log) == logged and not graph.is_rationed:
                 graph.log.append(Rewrite(stage.name, "", ""))  # It didn't ask for permits.
             idle = 0 if len(graph.log) > logged else idle + 1
             if idle == len(stages):
-                break
+                return turn // len(stages) + 1
             if not idle and after_each:
                 after_each(stage.name, graph.to_item())
-        else:
-            report.converged = False
-        report.item = graph.to_item()
+        report.converged = False
+        return self.max_rounds
 
 
 def _failure(stage: Pass, error: Exception) -> PassError:

@@ -16,7 +16,7 @@ from grapple.model import dtypes
 from grapple.model.dtypes import Array, DType
 from grapple.model.graph import Graph
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import Node, Ref, encode_nodes, parse_ref
+from grapple.model.nodes import Node, Nodes, Ref, encode_nodes, parse_ref
 from grapple.model.order import (
     ENTERS,
     EXITS,
@@ -42,7 +42,7 @@ class Rewrite(NamedTuple):
 
     pass_name: str
     rule: str
-    node: str
+    node: str  # inside a function, as `node@function`
 
 
 class _Facts(NamedTuple):
@@ -71,21 +71,30 @@ class Rewriter(Graph):
         queues = [parse_ref(runner.queue_name).node for runner in item.queue_runners]
         preserved = [*(item.nodes_to_preserve() & checked.nodes.keys()), *queues]
         fed = [ref for ref in map(parse_ref, item.fed_tensors()) if ref.node in checked.nodes]
-        super().__init__(checked.nodes, preserved, fed)
         self.item = item
         self.library = checked.library
         self.fast_math = fast_math
         self.log = [] if log is None else log
+        self.function = ""  # the name of the one whose body this is, if any
+        self._fuel = fuel
+        self._start(checked.nodes, preserved, fed)
+
+    def _start(self, nodes: Nodes, preserved: Iterable[str], fed: Iterable[Ref]) -> None:
+        super().__init__(nodes, preserved, fed)
         self.pass_name = ""
         self.forwarded: set[str] = set()  # the nodes that `forward` has made
-        self._fuel = fuel
         self._seen: dict[object, int] = {}
         self._facts: dict[str, _Facts] = {}
+
+    @property
+    def is_rationed(self) -> bool:
+        return self._fuel is not None
 
     def permit(self, rule: str, node: Node) -> bool:
         if self._fuel is not None and len(self.log) >= self._fuel:
             return False
-        self.log.append(Rewrite(self.pass_name, rule, node.name))
+        place = f"{node.name}@{self.function}" if self.function else node.name
+        self.log.append(Rewrite(self.pass_name, rule, place))
         return True
 
     def changed_for(self, visitor: object) -> Iterator[Node]:
@@ -112,13 +121,13 @@ class Rewriter(Graph):
         if not self.version:
             return self.item.with_graph(type(source).FromString(source.SerializeToString()))
         library = None
-        if len(self.library.definitions) != len(source.library.function):
+        if list(self.library.definitions.values()) != source.library.function[:]:
             library = FunctionDefLibrary(function=self.library.definitions.values())
             kept = self.library.definitions
             library.gradient.extend(g for g in source.library.gradient if g.function_name in kept)
             library.registered_gradients.extend(source.library.registered_gradients)
         result = self.item.with_graph(encode_nodes(self, source, library))
-        drop_stale_colocation(result.graph, self.nodes)
+        drop_stale_colocation(result.graph.node, self.nodes)
         result.meta = trimmed_meta(self.item.meta, self.nodes)
         result.variables = {n: value for n, value in result.variables.items() if n in self.nodes}
         return result
@@ -185,7 +194,9 @@ class Rewriter(Graph):
     def _derive(self, node: Node) -> _Facts:
         facts, fed = self._facts, self.fed
         outputs = infer_node(node, input_statics(node, self.nodes, self.static), fed)
-        harmless = node.op in _IDLE or (self.is_pure(node) and node.op != "EnsureShape")
+        # A function's argument stands for whatever its caller waited for.
+        is_idle = node.op in _IDLE and not self.function
+        harmless = is_idle or (self.is_pure(node) and node.op != "EnsureShape")
         pinned = not harmless or bool(node.controls)
         for ref in node.inputs:
             pinned = pinned or (ref not in fed and facts[ref[0]].pinned)

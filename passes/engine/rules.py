@@ -1,8 +1,10 @@
 """Rules, and the sweeps that try them on each node."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,8 @@ from grapple.errors import GrappleError
 from grapple.model.dtypes import DType, as_dtype
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import Node, Ref, parse_ref
-from grapple.passes.engine.matching import Matcher, Value, Var, op_names, ports_of
+from grapple.passes.engine.bodies import bodies_of
+from grapple.passes.engine.matching import Matcher, Reason, Value, Var, op_names, ports_of
 from grapple.passes.engine.pipeline import GraphPass
 from grapple.passes.engine.replacement import Application, Refusal, call_with
 from grapple.passes.engine.rewriter import Rewriter
@@ -69,22 +72,24 @@ class Rule(GraphPass):
         _sweep(graph, self, self._index)
 
     def explain(self, item: GrapplerItem, node: str) -> str:
-        """Says whether the rule fires on a node of an item, and if not, why."""
-        graph, name = Rewriter(item), parse_ref(node).node
-        if name not in graph:
-            raise GrappleError(f"node {node!r} is not in the graph")
-        root, reasons = _root(graph, graph[name]), list[str]()
+        """Says whether the rule fires on a node of an item, and if not, why.
+
+        The reason that got furthest comes first. The node may be in a function.
+        """
+        graph, name = _graph_with(Rewriter(item), node)
+        root, reasons = _root(graph, graph[name]), list[Reason]()
         if name in graph.preserved:
-            reasons.append("it is preserved, as a fetch or a feed is; put an Identity behind it")
+            texts = ["it is preserved, as a fetch or a feed is; put an Identity behind it"]
         elif self.dtypes is not None and root.dtype not in self.dtypes:
-            reasons.append("it is not of one of the rule's dtypes")
+            texts = ["it is not of one of the rule's dtypes"]
         else:
             with np.errstate(all="ignore"):
                 if self.apply(root, reasons):
                     return f"{self.name} fires on {node!r}"
-        return f"{self.name} doesn't fire on {node!r}: {'; '.join(dict.fromkeys(reasons))}"
+            texts = [reason.text for reason in sorted(reasons, key=lambda r: -r.progress)]
+        return f"{self.name} doesn't fire on {node!r}: {'; '.join(dict.fromkeys(texts))}"
 
-    def apply(self, root: Value, reasons: list[str] | None = None) -> bool:
+    def apply(self, root: Value, reasons: list[Reason] | None = None) -> bool:
         """`root` is of one of the rule's dtypes, and not preserved."""
         for bound in Matcher(reasons).match(self.pattern, root, {"": (), "root": root}):
             try:
@@ -93,7 +98,7 @@ class Rule(GraphPass):
                 return Application(self.replacement, root, bound, self.shared).commit(self.name)
             except Refusal as refusal:
                 if reasons is not None:
-                    reasons.append(str(refusal))
+                    reasons.append(Reason(math.inf, str(refusal)))
         return False
 
 
@@ -124,6 +129,16 @@ def rule(
         raise GrappleError(f"the pattern of rule {name!r} must apply an op")
     allowed = None if dtypes is None else frozenset(map(as_dtype, dtypes))
     return Rule(name, pattern, replacement, when, allowed, example, fast_math, shared)
+
+
+def _graph_with(top: Rewriter, node: str) -> tuple[Rewriter, str]:
+    """The graph or else the first body that has a node, which may be given as `node@function`."""
+    name, _, function = node.partition("@")
+    name = parse_ref(name).node
+    for graph in chain([top], bodies_of(top)):
+        if name in graph and function in ("", graph.function):
+            return graph, name
+    raise GrappleError(f"node {node!r} is not in the graph, or in a function that passes edit")
 
 
 def _example_of(pattern: Expr) -> Expr:

@@ -137,6 +137,11 @@ def test_varied_legal_rewrites(seed):
     assert not verdict.is_fault, str(verdict)
 
 
+def test_a_tie_behind_sums_that_nearly_overflow():
+    trial = legal_rewrites.trial(2583)
+    assert not verify(trial.before, trial.after, seed=2583).is_fault
+
+
 def test_rounding_beside_a_nan_in_a_complex_number():
     z = placeholder("z", value=np.complex64([0.1, 0.7 + 1j, 41]))
     shift = np.complex64([complex(0.3, np.nan), 0.3, complex(0.3, np.inf)])

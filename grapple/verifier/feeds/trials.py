@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import chain, zip_longest
+from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -114,6 +115,8 @@ class Trials:
         counts = [n for n in self._changes.counts() if 4 < n <= _MAX_SIZE][-2:]
         fresh = Style("", lambda z: z)  # Copies of one row would hide a mix-up of rows.
         for label, shapes in other_shapes(self._graph, self.feed, self._rng, counts):
+            if any(prod(shape) > _most(self.feed[name]) for name, shape in shapes.items()):
+                continue
             feed = self._resized(shapes)
             for name in shapes:
                 if dtypes.is_inexact(feed[name].dtype) and feed[name].size:
@@ -191,6 +194,11 @@ class Trials:
         return writes and any(
             ops.has(nodes[n].op, Trait.QUEUE) or nodes[n].op in VARIABLES for n in behind
         )
+
+
+def _most(feed: Array) -> int:
+    """Elements, for another size of a feed."""
+    return max(16 * feed.size, _MAX_SIZE * 16)
 
 
 def _moved(value: Array, style: Style, rng: values.Random) -> Array:
