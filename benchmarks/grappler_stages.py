@@ -40,6 +40,12 @@ _REWIRED = {*_ADDS, "Sub", "Mul", *_CONCATS, *_EXTREMES, *_SPARSE}
 _BROADCAST_TAG = "_grappler_ArithmeticOptimizer_MinimizeBroadcasts"
 
 
+class Aggressive(Grappler):
+    def configure(self, options) -> None:
+        super().configure(options)
+        options.arithmetic_optimization = options.AGGRESSIVE
+
+
 def _wiring(graph: GraphDef) -> dict[str, tuple[str, list[str]]]:
     return {node.name: (node.op, list(node.input)) for node in graph.node}
 
@@ -302,6 +308,6 @@ def provoked(item: GrapplerItem) -> tuple[bool, list[str]]:
     """Whether the default pipeline rewrites an op or an edge, and which arithmetic stages fire."""
     item = BUILT_IN["pruning"](item)  # Losing a node that nothing needs is no rewrite.
     changed = _wiring(item.graph) != _wiring(Grappler()(item))
-    after = item.with_graph(Grappler(["arithmetic"], aggressive=True)(item))
+    after = item.with_graph(Aggressive(["arithmetic"])(item))
     pruned = BUILT_IN["pruning"](after).graph
     return changed, [name for name, fired in STAGES.items() if fired(item.graph, pruned)]

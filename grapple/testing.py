@@ -26,6 +26,7 @@ __all__ = [
     "assert_op_counts",
     "assert_preserves",
     "find_target",
+    "listing",
     "op_counts",
 ]
 
@@ -93,6 +94,13 @@ def assert_graphs_equal(actual: Any, expected: Any) -> None:
     __tracebackhide__ = True
     if lines := _differences(_graph(expected), _graph(actual)):
         raise AssertionError("\n".join(["the graph differs from the expected one:", *lines]))
+
+
+def listing(subject: Any) -> str:
+    """An item or a GraphDef as stable text: `assert listing(after) == snapshot`."""
+    from grapple.reports.snapshots import snapshot
+
+    return snapshot(subject if isinstance(subject, GrapplerItem) else GrapplerItem(graph=subject))
 
 
 def op_counts(subject: Any) -> Counter[str]:

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from grapple.analysis.validation import validate
 from grapple.errors import GrappleError
@@ -28,7 +29,11 @@ class FileInputYielder:
         cycle: bool = False,
         on_skip: Callable[[Path, str], None] | None = None,
     ) -> None:
-        self.paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+        is_one = isinstance(paths, str) or not isinstance(paths, Iterable)
+        self.paths: list[Any] = [paths] if is_one else list(paths)  # type: ignore[arg-type]
+        for path in self.paths:
+            if not isinstance(path, str | os.PathLike):
+                raise GrappleError(f"expected a path, not {type(path).__name__}")
         self.cycle = cycle
         self.skipped: dict[Path, str] = {}
         self._on_skip = on_skip

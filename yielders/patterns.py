@@ -29,7 +29,7 @@ def examples_in(given: Any) -> Iterator[GrapplerItem]:
     elif isinstance(given, list) or hasattr(given, "rules"):
         for part in getattr(given, "rules", given):
             yield from examples_in(part)
-    elif hasattr(given, "example"):
+    elif "example" in dir(given):
         yield from examples_in(given.example() if callable(given.example) else given.example)
     else:
         raise GrappleError(f"a pattern must be a rule, an expression or an item, not {given!r}")

@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any
 
 from grapple.errors import GrappleError, LimitError
-from grapple.model.item import GrapplerItem
+from grapple.model.item import GrapplerItem, as_item
 from grapple.ops.sampling import Source
 from grapple.yielders.generator.composition import Composer
 from grapple.yielders.generator.menu import Menu
@@ -47,7 +47,7 @@ class RandomGraphYielder:
         given = [self.patterns] if isinstance(self.patterns, str) else list(self.patterns)
         self.examples = [checked(example) for example in examples_in(given)]
         self._composer = Composer(menu, self.examples)
-        self._mutator = None if self.model is None else Mutator(self.model, menu)
+        self._mutator = None if self.model is None else Mutator(as_item(self.model, "model"), menu)
         # Item `i` starts with the motif `kinds[i % len(kinds)]`.
         self.kinds = ["mutation"] if self._mutator else self._composer.kinds
 

@@ -36,7 +36,7 @@ def read(stages: Iterable[Any]) -> Reading:
     for stage in stages:
         if not getattr(stage, "is_built_in", False):
             reader.follow(stage)
-        for rule in getattr(stage, "rules", [stage] * hasattr(stage, "example")):
+        for rule in getattr(stage, "rules", [stage] * ("example" in dir(stage))):
             try:
                 reader.found.examples += examples_in(rule)
             except GrappleError:

@@ -1,14 +1,11 @@
 """`grapple fuzz` and `grapple reduce`."""
 
-import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
+from grapple import progress
 from grapple.cli import options as shared
 from grapple.cli.output import (
     CHANGED,
@@ -20,13 +17,13 @@ from grapple.cli.output import (
     say,
     status_of,
 )
+from grapple.cli.progress import showing_progress
 from grapple.errors import FileError
 from grapple.model.nodes import count_nodes
 
 if TYPE_CHECKING:
-    from grapple.fuzzing.summary import Entry, Summary
+    from grapple.fuzzing.summary import Entry
 
-_LOG_EVERY = 10  # seconds between lines of progress, where stderr is no terminal
 _HEADINGS = {
     "fault": "Findings",
     "flaky": "Flaky findings, which didn't recur in a new process",
@@ -66,6 +63,7 @@ def fuzz_command(
         bool, Option(help="Look for graphs on which the pass fires, and mutate them.")
     ] = True,
     engine: shared.Engine = "reference",
+    grappler_config: shared.GrapplerConfig = None,
     timeout: shared.Timeout = 10,
     memory_limit: shared.MemoryLimit = 2048,
     *,
@@ -84,6 +82,7 @@ def fuzz_command(
     from grapple.fuzzing.summary import junit as as_junit
     from grapple.targets.running import check_of
 
+    target = shared.configured(target, grappler_config)
     check_output(
         junit, "report", [generating.model, *shared.files_in(target, *(generating.pattern or ()))]
     )
@@ -101,7 +100,7 @@ def fuzz_command(
         aim,
     )
     try:
-        with _progress() as (show, tell):
+        with showing_progress("starting"):
             summary = fuzz(
                 settings,
                 out,
@@ -110,9 +109,9 @@ def fuzz_command(
                 workers=jobs,
                 scheduler=scheduler,
                 known=known or (),
-                on_progress=show,
-                on_finding=lambda entry: tell(f"found {_line(entry)}"),
-                on_note=tell,
+                on_progress=lambda summary: progress.note(str(summary)),
+                on_finding=lambda entry: say(f"found {_line(entry)}"),
+                on_note=say,
             )
     except KeyboardInterrupt:
         say("interrupted; the same command goes on from here")
@@ -142,28 +141,6 @@ def _line(entry: "Entry") -> str:
     return f"{entry.folder}: {entry.kind}, {entry.nodes} nodes, cause '{entry.cause}'"
 
 
-@contextmanager
-def _progress() -> Iterator[tuple[Callable[["Summary"], None], Callable[[str], None]]]:
-    """A line that updates in place on a terminal, and a line now and then in a log."""
-    if not sys.stderr.isatty():
-        last = time.monotonic()
-
-        def log(summary: "Summary") -> None:
-            nonlocal last
-            if time.monotonic() - last > _LOG_EVERY:
-                last = time.monotonic()
-                say(str(summary))
-
-        yield log, say
-        return
-    from rich.console import Console
-    from rich.live import Live
-    from rich.text import Text
-
-    with Live(Text("starting"), console=Console(stderr=True), transient=True) as live:
-        yield lambda summary: live.update(Text(str(summary))), say
-
-
 def reduce_command(
     item: shared.Item,
     target: shared.Target,
@@ -179,6 +156,7 @@ def reduce_command(
     allowing: shared.Allowing,
     reading: shared.Reading,
     engine: shared.Engine = "reference",
+    grappler_config: shared.GrapplerConfig = None,
     as_json: shared.Json = False,
 ) -> None:
     """Shrinks an item on which a pass fails, and writes the finding."""
@@ -186,11 +164,13 @@ def reduce_command(
     from grapple.fuzzing.findings import reduce_item
     from grapple.targets.running import check_of, runner_for
 
+    target = shared.configured(target, grappler_config)
     check, folder = check_of(target, engine, **allowing.given()), Path(out)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise FileError(f"{out} exists and is not an empty folder; choose another -o")
-    before = reading.load(item)
-    with runner_for(check, seconds=timeout, memory_limit=memory_limit) as runner:
+    working = runner_for(check, seconds=timeout, memory_limit=memory_limit)
+    with showing_progress("loading"), working as runner:
+        before = reading.load(item)
         verdict, finding = reduce_item(runner, before, seconds)
     if finding is not None:
         write_finding(finding, folder)

@@ -4,8 +4,10 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from grapple import progress
 from grapple.cli import options as shared
 from grapple.cli.output import FINE, check_stdout, emit, emit_json, say, status_of, write_item
+from grapple.cli.progress import showing_progress
 from grapple.errors import GrappleError, PassError
 from grapple.model.nodes import count_nodes
 
@@ -16,6 +18,7 @@ def optimize_command(
         str, Option("--output", "-o", metavar="OUT", help="Where to write; - is stdout.")
     ],
     passes: shared.Passes = "default",
+    grappler_config: shared.GrapplerConfig = None,
     fast_math: shared.FastMath = False,
     verify_each: Annotated[bool, Option("--verify-each", help="Verify after every pass.")] = False,
     no_verify: Annotated[bool, Option("--no-verify", help="Write the result unchecked.")] = False,
@@ -32,6 +35,7 @@ def optimize_command(
     from grapple.targets.running import check_of, runner_for
     from grapple.verifier.verdict import Verdict
 
+    passes = shared.configured(passes, grappler_config)
     check_stdout(output, "--json", as_json)
     check_output(output, "item", [item, reading.feed, *shared.files_in(passes)])
     if no_verify and verify_each:
@@ -39,9 +43,10 @@ def optimize_command(
     check = check_of(
         passes, engine, fast_math=fast_math, verify_each=verify_each, **allowing.given()
     )
-    before = reading.load(item)
     report: Report | None
-    with runner_for(check, seconds=timeout) as runner:
+    with showing_progress("loading"), runner_for(check, seconds=timeout) as runner:
+        before = reading.load(item)
+        progress.note(f"running {check.target.name}")
         if no_verify:
             try:
                 report, verdict = runner.build(before), None
@@ -102,10 +107,11 @@ def verify_command(
     if save_feed == "-":
         raise GrappleError("the verdict and --save-feed - both want stdout; give it a file")
     check_output(save_feed, "arrays", [before, after])
-    original = reading.load(before)
-    rewritten = load_rewritten(after, original, shared.listed(reading.tag))
-    with naming(before):
-        verdict = verify(original, rewritten, engine, seed=seed, **allowing.given())
+    with showing_progress("loading"):
+        original = reading.load(before)
+        rewritten = load_rewritten(after, original, shared.listed(reading.tag))
+        with naming(before):
+            verdict = verify(original, rewritten, engine, seed=seed, **allowing.given())
     if save_feed is not None and not verdict.ok:
         write_atomically(save_feed, serialize_arrays(verdict.feed))
     emit_json(verdict.to_json()) if as_json else emit(str(verdict))

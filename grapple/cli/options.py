@@ -35,6 +35,9 @@ Item = Annotated[
 Engine = Annotated[Literal["reference", "tensorflow"], Option(help="What runs the graphs.")]
 Passes = Annotated[str, Option(metavar="A,B", help=f"Each is {_PASS_FORMS}.")]
 Target = Annotated[str, Option(metavar="PASS", help=f"The pass to test: {_PASS_FORMS}.")]
+GrapplerConfig = Annotated[
+    str | None, Option(metavar="FILE", help="A RewriterConfig in text form, for `grappler`.")
+]
 FastMath = Annotated[
     bool, Option("--fast-math", help="Allow rules that change NaN and infinities.")
 ]
@@ -50,6 +53,14 @@ def listed(values: list[str] | None) -> tuple[str, ...] | None:
     if values is None:
         return None
     return tuple(part.strip() for value in values for part in value.split(",") if part.strip())
+
+
+def configured(passes: str, grappler_config: str | None) -> str:
+    if grappler_config is None:
+        return passes
+    from grapple.targets.names import with_grappler_config
+
+    return with_grappler_config(passes, grappler_config)
 
 
 def check_stdin(*paths: str | None) -> None:

@@ -15,13 +15,13 @@ FINE, CHANGED, BAD_INPUT, INCONCLUSIVE, INTERRUPTED = 0, 1, 2, 3, 130
 PIPE_CLOSED = 141  # what a shell reports for any other program that `head` cuts off
 
 
-def _harmless(text: str) -> str:
+def harmless(text: str) -> str:
     """A name from a file must not be able to steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def say(text: str) -> None:
-    print(_harmless(text), file=sys.stderr, flush=True)
+    print(harmless(text), file=sys.stderr, flush=True)
 
 
 def complain(level: str, cause: object) -> None:
@@ -30,7 +30,7 @@ def complain(level: str, cause: object) -> None:
 
 
 def emit(text: str) -> None:
-    emit_bytes(f"{_harmless(text)}\n".encode())
+    emit_bytes(f"{harmless(text)}\n".encode())
 
 
 def emit_bytes(data: bytes) -> None:

@@ -71,6 +71,7 @@ def _described(value: Array) -> dict[str, Any]:
 def bench_command(
     item: shared.Item,
     passes: shared.Passes = "default",
+    grappler_config: shared.GrapplerConfig = None,
     seconds: Annotated[
         float,
         Option("--time", min=0, callback=shared.finite, metavar="SECONDS", help="For each graph."),
@@ -99,7 +100,7 @@ def bench_command(
         }
 
     try:
-        after = optimize(before, passes)
+        after = optimize(before, shared.configured(passes, grappler_config))
     except PassError as error:
         say(f"crash: {error}")
         raise Exit(CHANGED) from None

@@ -68,11 +68,13 @@ def yield_command(
         bool, Option("--check", help="Optimize and verify each item instead.")
     ] = False,
     passes: shared.Passes = "default",
+    grappler_config: shared.GrapplerConfig = None,
     engine: shared.Engine = "reference",
     as_json: shared.Json = False,
 ) -> None:
     """Writes test items, or checks a pass on them."""
     check_stdout(output, "--json" if as_json else "--check", as_json or check)
+    passes = shared.configured(passes, grappler_config)
     if not check and (passes, engine, allowing.given()) != ("default", "reference", {}):
         raise GrappleError("--passes, --engine and --tolerate need --check")
     yielder = yielder or ("files" if paths else "trivial")

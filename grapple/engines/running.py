@@ -7,7 +7,7 @@ from grapple.engines.protocol import Engine
 from grapple.errors import GrappleError
 from grapple.model.bulk import bulk
 from grapple.model.dtypes import Array
-from grapple.model.item import GrapplerItem
+from grapple.model.item import GrapplerItem, as_item
 
 ENGINES = ("reference", "tensorflow")
 
@@ -39,5 +39,6 @@ def evaluate(item: GrapplerItem, engine: str = "reference") -> list[Array]:
 
     A fetch that has no output, such as a training op, gives an empty array.
     """
+    item = as_item(item, "what is evaluated")
     with bulk(len(item.graph.node)), prepare(item, engine).start(item.feed) as instance:
         return [np.empty(0, np.float32) if v is None else v.copy() for v in instance.step()]

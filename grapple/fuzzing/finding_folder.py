@@ -8,6 +8,7 @@ import shutil
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from typing import Any
 
 import grapple
 from grapple.errors import FileError, GrappleError
@@ -39,6 +40,19 @@ def write_finding(finding: Finding, folder: Path) -> None:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+def options_of(folder: Path) -> dict[str, Any]:
+    """Those of `assert_preserves` under which a stored finding shows."""
+    try:
+        report = json.loads((folder / "report.json").read_text("utf-8-sig"))
+        options = {
+            key: report[key] for key in ("engine", "tolerate", *_DECLARED) if report.get(key)
+        }
+        environment = {k: v for k, v in report["environment"].items() if k != "platform"}
+    except (OSError, ValueError, KeyError, AttributeError) as error:
+        raise FileError(f"can't read the finding {folder}: {error}") from None
+    return options | {"environment": environment}
+
+
 def slug(text: str) -> str:
     """Safe in a file name and in a Python name, whatever the text."""
     return "_".join(re.findall(r"[a-z0-9]+", text.lower()))[:48].rstrip("_")
@@ -63,7 +77,7 @@ def _files(finding: Finding, folder: Path) -> dict[str, bytes]:
             environment=environment,
             **{key: value for key in _DECLARED if (value := getattr(check.options, key))},
         ).encode()
-        if script := check.target.script():
+        if script := finding.script:
             files["reproduce.py"] = reproducers.script(
                 script, finding.before, verdict, environment
             ).encode()
@@ -75,6 +89,7 @@ def _files(finding: Finding, folder: Path) -> dict[str, bytes]:
         "impact": finding.impact or None,
         "target": check.target.name,
         "engine": check.engine,
+        **{key: getattr(check.options, key) or None for key in _DECLARED},
         "seed": None,
         **finding.origin,
         "nodes": count_nodes(finding.before.graph),

@@ -12,6 +12,7 @@ from grapple.model.nodes import count_nodes
 from grapple.reducer.causes import CIRCUMSTANCES, SCAFFOLDING, Cause, cause_of, crash_marks
 from grapple.reducer.search import REDUCTION_SECONDS, Reducer, reduced
 from grapple.targets.checking import JUDGE_PATIENCE, Check, Result, Runner, with_failing_feed
+from grapple.targets.protocol import Script
 from grapple.targets.worker import Died
 from grapple.verifier.agreement import check_engines
 from grapple.verifier.verdict import Verdict
@@ -34,6 +35,7 @@ class Finding:
     impact: str = ""  # what the target's own users see of it
     origin: dict[str, Any] = field(default_factory=dict)  # the seed and index that it came from
     named: Named | None = None
+    script: Script | None = None
 
 
 def reduce_item(
@@ -112,7 +114,9 @@ def _finding(
     environment = runner.call(settings, patience=JUDGE_PATIENCE)
     finding = Finding(item, result.after, verdict, runner.check, cause, nodes_at_first, environment)
     finding.named = name
-    finding.impact = target.impact(item, verdict, partial(runner.call, patience=JUDGE_PATIENCE))
+    remote = partial(runner.call, patience=JUDGE_PATIENCE)
+    finding.impact = target.impact(item, verdict, remote)
+    finding.script = target.script(item, verdict, remote)
     return finding
 
 

@@ -54,7 +54,7 @@ class Settings:
         seeds = seeds_for(self)
         if self.aims:
             len(seeds.items)  # Built here once, and not in each fork.
-        note_sources(self.check.target.programs())
+        note_sources(self.check.target.files())
 
 
 @lru_cache(maxsize=2)

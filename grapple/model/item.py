@@ -134,6 +134,15 @@ class GrapplerItem:
         printer.text(import_module("grapple.reports.code").item_expression(self))
 
 
+def as_item(given: object, role: str = "this") -> GrapplerItem:
+    if not isinstance(given, GrapplerItem):
+        raise GrappleError(
+            f"{role} must be an item, not {type(given).__name__}; grapple.load makes one of a file "
+            "or a model"
+        )
+    return given
+
+
 def _copied(message: Any) -> Any:
     copy = type(message)()
     copy.CopyFrom(message)

@@ -225,4 +225,6 @@ def as_graph_def(graph: Any) -> GraphDef:
         return graph
     if isinstance(graph, Message) and graph.DESCRIPTOR.name == "GraphDef":
         return GraphDef.FromString(graph.SerializeToString())
-    raise GrappleError(f"expected a GraphDef, not {type(graph).__name__}")
+    raise GrappleError(
+        f"expected a GraphDef, not {type(graph).__name__}; grapple.load takes files and models"
+    )

@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from grapple import progress
 from grapple.errors import GrappleError
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import Ref, parse_ref
+from grapple.model.nodes import Ref, count_nodes, parse_ref
 from grapple.reducer import shrinking
 from grapple.reducer.causes import crash_marks
 from grapple.reducer.unfolding import Unfolded
@@ -136,6 +137,7 @@ class Reducer:
         if not self._fails(item):
             return False
         self._best, self._weight = candidate, weight
+        progress.note(f"reducing: {count_nodes(item.graph):,} nodes left")
         return True
 
     def _goes_beyond(self, candidate: Recorded) -> bool:

@@ -13,7 +13,7 @@ from grapple.model.attrs import attr_key, format_attr
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import count_nodes
 from grapple.protos import FunctionDef, GraphDef
-from grapple.reports.outline import Entry, Key, Outline
+from grapple.reports.outline import Entry, Key, Outline, is_default
 from grapple.reports.text import counted, printable
 from grapple.verifier.verdict import Verdict
 
@@ -138,7 +138,8 @@ def _changes(before: Entry, after: Entry) -> list[str]:
         changes.append(f"control inputs {was} -> {now}")
     for key in sorted(old.attrs.keys() | new.attrs.keys()):
         a, b = old.attrs.get(key), new.attrs.get(key)
-        if type(a) is not type(b) or attr_key(a) != attr_key(b):
+        is_noise = (a is None and is_default(new, key)) or (b is None and is_default(old, key))
+        if not is_noise and (type(a) is not type(b) or attr_key(a) != attr_key(b)):
             changes.append(f"attr {key} {_attr_change(a, b)}")
     if old.device != new.device:
         changes.append(f"device {old.device or '(none)'} -> {new.device or '(none)'}")

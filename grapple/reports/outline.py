@@ -65,23 +65,26 @@ class Entry:
     def attrs(self) -> list[str]:
         """The attrs that neither have their default nor repeat what `types` and the inputs say."""
         node, record = self.node, ops.find(self.node.op)
-        hidden, defaults = {"_output_shapes"}, {}
+        hidden = {"_output_shapes"}
         if record is not None:
-            signature, defaults = record.signature, record.signature.defaults
+            signature = record.signature
             if self.outputs:
                 arguments = (*signature.inputs, *signature.outputs)
                 hidden |= {name for a in arguments for name in (a.type_attr, a.count_attr)}
                 hidden |= {"shape"} if node.op == "Placeholder" else set()
         shown = []
         for key, value in sorted(node.attrs.items()):
-            if key not in hidden and (
-                key not in defaults or attr_key(value) != attr_key(defaults[key])
-            ):
+            if key not in hidden and not is_default(node, key):
                 text = format_attr(value)
                 if (node.op, key) == ("Const", "value"):
                     text = text.removeprefix(f"{self.types} ")
                 shown.append(f"{key}={text}")
         return shown
+
+
+def is_default(node: Node, key: str) -> bool:
+    defaults = record.signature.defaults if (record := ops.find(node.op)) else {}
+    return key in defaults and attr_key(node.attrs[key]) == attr_key(defaults[key])
 
 
 class Outline:

@@ -184,12 +184,10 @@ class Runner:
             return result
         item, quick = with_failing_feed(item, verdict), self.replaying(verdict)
 
-        def fails(part: Target) -> bool:
-            return (
-                replace(quick, check=replace(quick.check, target=part)).run(item).verdict.is_fault
-            )
+        def attempt(part: Target) -> Verdict:
+            return replace(quick, check=replace(quick.check, target=part)).run(item).verdict
 
-        name, rule, node = self.check.target.blame(result.report, fails)
+        name, rule, node = self.check.target.blame(result.report, attempt)
         verdict = replace(verdict, blamed_pass=name, blamed_rule=rule, blamed_node=node)
         return result._replace(verdict=verdict)
 

@@ -34,6 +34,8 @@ def graph_def_pass(rewriter: Callable[..., Any], /, name: str = "", **arguments:
     Another required parameter gets the names of the outputs, or of the inputs, or the inputs' types
     if its own name says so. `arguments` go to it as they are.
     """
+    if not callable(rewriter):
+        raise GrappleError(f"a rewriter must be callable, not {type(rewriter).__name__}")
     own_name = getattr(rewriter, "__name__", type(rewriter).__name__)
     parameters = list(inspect.signature(rewriter).parameters.values())[1:]
     wanted = {}

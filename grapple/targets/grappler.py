@@ -1,17 +1,19 @@
 """Real Grappler as a target."""
 
 import atexit
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from google.protobuf import text_format
+
 from grapple.analysis.functions import complete
 from grapple.engines.bridge import error_text, tensorflow
 from grapple.engines.tensorflow import TensorFlowEngine
-from grapple.errors import GrappleError, PassError
+from grapple.errors import FileError, GrappleError, PassError
 from grapple.files.item_format import grappler_meta_graph
 from grapple.model.attrs import attrs_key
 from grapple.model.item import GrapplerItem
@@ -20,12 +22,12 @@ from grapple.model.order import PLACEHOLDERS
 from grapple.passes import Pipeline, Report
 from grapple.passes.engine.rewriter import Rewrite
 from grapple.protos import GraphDef
-from grapple.targets.protocol import AfterEach, Remote, Script, Target
+from grapple.targets.protocol import AfterEach, Attempt, Remote, Script, Target
 from grapple.targets.worker import Died
 from grapple.verifier.agreement import compare_engines
 from grapple.verifier.verdict import Verdict
 
-# The default pipeline on a CPU, in order. Grappler ignores a name that it doesn't know.
+# The default pipeline on a CPU, in order.
 DEFAULT_OPTIMIZERS = (
     "pruning",
     "function",
@@ -40,7 +42,7 @@ DEFAULT_OPTIMIZERS = (
 )
 OPTIMIZERS = (
     *DEFAULT_OPTIMIZERS,
-    *("layout", "debug_stripper", "scoped_allocator", "pin_to_host"),
+    *("layout", "debug_stripper", "scoped_allocator", "pin_to_host", "autoparallel"),
     *("auto_mixed_precision_cpu", "auto_mixed_precision_onednn_bfloat16"),
 )
 _TIDYING = ("pruning", "common_subgraph_elimination", "dependency", "memory")
@@ -64,67 +66,141 @@ def _cluster() -> Any:
     return cluster
 
 
+def _optimized(config: Any, meta: Any) -> Any:
+    optimizer = import_module("tensorflow.python.grappler.tf_optimizer")
+    return optimizer.OptimizeGraph(config, meta, verbose=False, cluster=_cluster())
+
+
+@cache
+def _load_library(path: Path) -> None:
+    try:
+        tensorflow().load_op_library(str(path))
+    except tensorflow().errors.OpError as error:
+        raise FileError(f"can't load {path}: {error_text(error)}") from None
+
+
+def _is_registered(name: str) -> bool:
+    """Grappler passes over a name that it doesn't know, and sorts the nodes only if a pass ran."""
+    tf = tensorflow()
+    config, meta = tf.compat.v1.ConfigProto(), tf.compat.v1.MetaGraphDef()
+    options = config.graph_options.rewrite_options
+    options.optimizers.append(name)
+    options.min_graph_nodes, options.disable_tfg_optimizer = -1, True
+    options.fail_on_optimizer_errors = True
+    meta.graph_def.node.add(name="second", op="NoOp", input=["^first"])
+    meta.graph_def.node.add(name="first", op="NoOp")
+    meta.collection_def["train_op"].node_list.value.append("second")
+    try:
+        return [node.name for node in _optimized(config, meta).node] != ["second", "first"]
+    except (tf.errors.OpError, ValueError, RuntimeError):  # It ran, and wants other input.
+        return True
+
+
 @dataclass(frozen=True)
-class Grappler:
-    """A target, and a pass. No `optimizers` is its default pipeline."""
+class Grappler(Target):
+    """A target, and a pass. No `optimizers` is its default pipeline, or what `config` says.
+
+    `config` is a RewriterConfig in text form. `libraries` register passes of their own. Both are
+    named from `root`.
+    """
 
     optimizers: Sequence[str] = ()
-    aggressive: bool = False
+    config: str = ""
+    libraries: tuple[str, ...] = ()
+    root: Path = Path()
 
-    is_named = is_foreign = needs_shapes = True
+    needs_shapes = True
     judge = "tensorflow"
 
-    def __post_init__(self) -> None:
-        for name in self.optimizers:
-            if name not in OPTIMIZERS:
-                raise GrappleError(
-                    f"Grappler has no pass {name!r}; choose from {', '.join(OPTIMIZERS)}"
-                )
+    @classmethod
+    def parse(cls, words: Sequence[str], root: Path) -> "Grappler":
+        """From what follows `grappler:`."""
+        files: dict[str, list[str]] = {"config": [], "library": []}
+        for key, _, path in (word.partition("=") for word in words if "=" in word):
+            if key not in files or (key == "config" and files[key]):
+                raise GrappleError(f"grappler: takes one config=FILE and library=FILE, not {key}=")
+            files[key].append(path)
+        names = tuple(word for word in words if "=" not in word)
+        return cls(names, "".join(files["config"]), tuple(files["library"]), root)
 
     @property
     def name(self) -> str:
-        return f"grappler:{','.join(self.optimizers)}" if self.optimizers else "grappler"
+        files = [f"library={path}" for path in self.libraries]
+        files += [f"config={self.config}"] * bool(self.config)
+        words = [*files, *self.optimizers]
+        return f"grappler:{','.join(words)}" if words else "grappler"
 
     def load(self) -> None:
-        tensorflow()
+        options = self._options()
+        for name in [*options.optimizers, *(custom.name for custom in options.custom_optimizers)]:
+            if name == "autoparallel" and options.auto_parallel.num_replicas < 2:
+                raise GrappleError("autoparallel needs auto_parallel.num_replicas in a config")
+            if name not in OPTIMIZERS and not _is_registered(name):
+                raise GrappleError(
+                    f"Grappler has no pass {name!r}, and would ignore it; choose from "
+                    f"{', '.join(OPTIMIZERS)}, or add the library=FILE that registers it"
+                )
 
-    def programs(self) -> list[Path]:
-        return []
+    def files(self) -> list[Path]:
+        return [self.root / path for path in (self.config, *self.libraries) if path]
 
-    def python(self) -> list[Any]:
-        return []
+    def _options(self) -> Any:
+        """Its RewriterConfig."""
+        options = tensorflow().compat.v1.ConfigProto().graph_options.rewrite_options
+        for path in self.libraries:
+            _load_library((self.root / path).resolve())
+        if self.config:
+            try:
+                text_format.Parse((self.root / self.config).read_text("utf-8-sig"), options)
+            except (OSError, ValueError, text_format.ParseError) as error:
+                raise FileError(
+                    f"can't read a RewriterConfig from {self.config}: {error}"
+                ) from None
+        options.min_graph_nodes = options.min_graph_nodes or -1
+        options.optimizers[:] = self.optimizers or options.optimizers[:]
+        return options
 
     def strips_debugging(self) -> bool:
-        return "debug_stripper" in self.optimizers
+        options = self._options()
+        if options.optimizers:
+            return "debug_stripper" in options.optimizers
+        return bool(options.debug_stripper == options.ON)
 
     def build(self, item: GrapplerItem, after_each: AfterEach | None = None) -> Report:
         return Pipeline([self]).run(item, after_each=after_each)
 
-    def blame(self, report: Report | None, fails: Callable[[Target], bool]) -> Rewrite:
-        return Rewrite(self._fewest(fails).name, "", "")
+    def blame(self, report: Report | None, attempt: Attempt) -> Rewrite:
+        return Rewrite(self._fewest(attempt).name, "", "")
 
-    def _fewest(self, fails: Callable[[Target], bool]) -> "Grappler":
+    def _fewest(self, attempt: Attempt) -> "Grappler":
         """The one pass that shows the fault alone, or else the fewest that do."""
+
+        def fails(*names: str) -> bool:
+            return attempt(replace(self, optimizers=names)).is_fault
+
         suspects = tuple(self.optimizers or DEFAULT_OPTIMIZERS)
         for name in suspects:
-            if fails(Grappler((name,))):
-                return Grappler((name,))
+            if fails(name):
+                return replace(self, optimizers=(name,))
         # The default pipeline runs twice, and a list of passes once.
-        suspects *= 1 if fails(Grappler(suspects)) else 2
-        if not fails(Grappler(suspects)):
+        suspects *= 1 if fails(*suspects) else 2
+        if not fails(*suspects):
             return self
         for position in reversed(range(len(suspects))):
             rest = suspects[:position] + suspects[position + 1 :]
-            suspects = rest if len(rest) > 1 and fails(Grappler(rest)) else suspects
-        return Grappler(suspects)
+            suspects = rest if len(rest) > 1 and fails(*rest) else suspects
+        return replace(self, optimizers=suspects)
 
     def culprit(self, verdict: Verdict) -> str:
         """Where it takes several passes, the last that does more than tidy up."""
-        passes = verdict.blamed_pass.partition(":")[2].split(",")
+        words = verdict.blamed_pass.partition(":")[2].split(",")
+        passes = [word for word in words if "=" not in word] or [""]
         return f"grappler:{([p for p in passes if p not in _TIDYING] or passes)[-1]}".rstrip(":")
 
-    def script(self) -> Script:
-        return Script("tensorflow_script", {"optimizers": list(self.optimizers)})
+    def script(self, item: GrapplerItem, verdict: Verdict, remote: Remote) -> Script:
+        config = (self.root / self.config).read_text("utf-8-sig") if self.config else ""
+        values = {"config": config, "libraries": list(self.libraries)}
+        return Script("tensorflow_script", {"optimizers": list(self.optimizers), **values})
 
     def impact(self, item: GrapplerItem, verdict: Verdict, remote: Remote) -> str:
         """A Session logs a pass's error, and goes on with the graph as it was before that pass."""
@@ -137,10 +213,7 @@ class Grappler:
 
     def configure(self, options: Any) -> None:
         """Fills in a RewriterConfig."""
-        options.min_graph_nodes = -1
-        options.optimizers.extend(self.optimizers)
-        if self.aggressive:
-            options.arithmetic_optimization = options.AGGRESSIVE
+        options.CopyFrom(self._options())
 
     def __call__(self, item: GrapplerItem) -> GraphDef:
         tf = tensorflow()
@@ -153,9 +226,8 @@ class Grappler:
             if node.op in PLACEHOLDERS and "shape" not in node.attr:
                 node.attr["shape"].shape.unknown_rank = True
         theirs = tf.compat.v1.MetaGraphDef.FromString(meta.SerializeToString())
-        optimizer = import_module("tensorflow.python.grappler.tf_optimizer")
         try:
-            result = optimizer.OptimizeGraph(config, theirs, verbose=False, cluster=_cluster())
+            result = _optimized(config, theirs)
         except (tf.errors.OpError, ValueError, RuntimeError) as error:
             raise PassError(f"pass {self.name!r} failed: {error_text(error)}") from None
         graph = GraphDef.FromString(result.SerializeToString())

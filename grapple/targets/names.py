@@ -51,16 +51,31 @@ def split(named: Named) -> list[str | Pass]:
 
 
 def _is_for_grappler(name: str) -> bool:
-    return name in OPTIMIZERS or not (name in OWN or ":" in name or name in plugins.names("passes"))
+    if name in OPTIMIZERS or re.match(r"\w+=", name):
+        return True
+    return not (name in OWN or ":" in name or name in plugins.names("passes"))
 
 
 def _stage(name: str, root: Path) -> str | Pass:
     home, colon, rest = name.partition(":")
-    if home == "grappler":
-        return Grappler(tuple(rest.split(",")) if colon else ())
     # A path into the checkout stays good in another one if it is relative.
     inside = re.escape(f"{root}{os.sep}")
+    if home == "grappler":
+        return Grappler.parse(re.sub(f"(?<==){inside}", "", rest).split(",") if colon else (), root)
     return re.sub(rf"(?:^|(?<=[\s'\":])){inside}(?=[^\s'\"]*\.py\b)", "", name)
+
+
+def with_grappler_config(named: str, path: str) -> str:
+    """The same passes, with each Grappler among them under the RewriterConfig in a file."""
+    stages = [(str(stage), str(stage).partition(":")[0] == "grappler") for stage in split(named)]
+    if not any(is_grappler for _, is_grappler in stages):
+        raise GrappleError("--grappler-config needs `grappler` among the passes")
+    if "," in path:
+        raise GrappleError(f"--grappler-config can't take a path with a comma: {path}")
+    return ",".join(
+        f"{stage}{',' if ':' in stage else ':'}config={path}" if is_grappler else stage
+        for stage, is_grappler in stages
+    )
 
 
 def root_among(name: str, folders: Iterable[Path]) -> Path:
@@ -70,6 +85,8 @@ def root_among(name: str, folders: Iterable[Path]) -> Path:
         home = stage.removeprefix("graphdef:").rpartition(":")[0]
         if stage.startswith("exec:"):
             wanted += Command(stage.removeprefix("exec:"), Path()).words
+        elif stage.startswith("grappler:"):
+            wanted += re.findall(r"=([^,]*)", stage)
         elif home:
             module = home.replace(".", os.sep)
             wanted += [home] if is_file(home) else [module, f"{module}.py"]

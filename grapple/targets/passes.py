@@ -1,7 +1,6 @@
 """Passes in a row, as a target."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -15,14 +14,14 @@ from grapple.passes.engine.rewriter import Rewrite
 from grapple.targets.command import Command
 from grapple.targets.graph_defs import graph_def_pass
 from grapple.targets.importing import load_object
-from grapple.targets.protocol import AfterEach, Remote, Script, Target
+from grapple.targets.protocol import AfterEach, Attempt, Target
 from grapple.verifier.verdict import Verdict
 
 OWN = ("default", "fast-math", *BUILT_IN)
 
 
 @dataclass(frozen=True)
-class Passes:
+class Passes(Target):
     """Each stage is a name, a callable, or a target of another kind that gives a graph."""
 
     stages: tuple[Any, ...]
@@ -65,6 +64,9 @@ class Passes:
         commands = [stage for stage in self._pipeline().passes if isinstance(stage, Command)]
         return [path for command in commands for path in command.programs()]
 
+    def files(self) -> list[Path]:
+        return [*self.programs(), *(path for inner in self._inner for path in inner.files())]
+
     def python(self) -> list[Any]:
         return [
             stage for stage in self._pipeline().passes if not isinstance(stage, Target | Command)
@@ -81,31 +83,27 @@ class Passes:
     def build(self, item: GrapplerItem, after_each: AfterEach | None = None) -> Report:
         return self._pipeline().run(item, self.fuel, after_each)
 
-    def blame(self, report: Report | None, fails: Callable[[Target], bool]) -> Rewrite:
+    def blame(self, report: Report | None, attempt: Attempt) -> Rewrite:
         """The rewrite that first makes the check fail."""
         if report is None or not report.log:
             return Rewrite(self.name, "", "")
         good, bad = 0, len(report.log)
         while bad - good > 1:
             middle = (good + bad) // 2
-            good, bad = (good, middle) if fails(replace(self, fuel=middle)) else (middle, bad)
+            fails = attempt(replace(self, fuel=middle)).is_fault
+            good, bad = (good, middle) if fails else (middle, bad)
         return report.log[bad - 1]
 
     def culprit(self, verdict: Verdict) -> str:
         rule = f"/{verdict.blamed_rule}" if verdict.blamed_rule else ""
         return without_folders(verdict.blamed_pass) + rule
 
-    def script(self) -> Script | None:
-        return None
-
-    def impact(self, item: GrapplerItem, verdict: Verdict, remote: Remote) -> str:
-        return ""
-
 
 def without_folders(name: str) -> str:
     """A target's name as it is in every checkout."""
     passes, marker, command = name.partition("exec:")
-    passes = re.sub(r"(graphdef:)?[^,]*/(?=[^,/]*\.py:)", r"\1", passes, flags=re.IGNORECASE)
+    passes = re.sub(r"(?i)((?:\w\w+:)?)[^,]*/(?=[^,/]*\.py:)", r"\1", passes)
+    passes = re.sub(r"(?<==)[^,]*/", "", passes)
     return passes + marker + re.sub(r"[^\s'\"=]*/", "", command)
 
 

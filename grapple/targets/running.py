@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from grapple.errors import GrappleError
-from grapple.model.item import GrapplerItem
+from grapple.model.item import GrapplerItem, as_item
 from grapple.targets.checking import DEFAULT_SECONDS, Check, Result, Runner
 from grapple.targets.names import Named, split, target_of
 from grapple.targets.worker import Worker
@@ -33,9 +33,9 @@ def check(
     A target given by name runs in a worker process, unless it is built in. That has `environment`,
     `timeout` seconds for each run and `memory_limit` megabytes. The `options` are `verify`'s.
     """
-    how = Check(target_of(target, options.get("tolerate") == "fast-math"), Options(**options))
+    how = Check(target_of(target, options.get("tolerate") == "fast-math"), Options.of(**options))
     with runner_for(how, environment, timeout, memory_limit) as runner:
-        return runner.blamed(item, runner.run(_an_item(item)))
+        return runner.blamed(item, runner.run(as_item(item, "a pass's input")))
 
 
 def optimize(
@@ -47,7 +47,7 @@ def optimize(
     """
     how = check_of(passes, fast_math=fast_math, verify_each=verify_each)
     with runner_for(how) as runner:
-        return runner.build(_an_item(item)).item
+        return runner.build(as_item(item, "a pass's input")).item
 
 
 def check_of(
@@ -64,12 +64,6 @@ def check_of(
     return Check(
         target_of(stages, fast_math), Options(engine, tolerate or usual, **options), verify_each
     )
-
-
-def _an_item(item: object) -> GrapplerItem:
-    if not isinstance(item, GrapplerItem):
-        raise GrappleError(f"expected an item, not {type(item).__name__}")
-    return item
 
 
 @contextmanager

@@ -23,6 +23,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn
 
+from grapple import progress
 from grapple.errors import GrappleError
 from grapple.targets.crashes import Frame, dumped_frames, ending
 
@@ -107,6 +108,9 @@ class Worker:
                 if not self._channel.poll(limit):
                     raise Died(f"ran out of time after {limit:g} seconds", stage)
                 tag, content = self._channel.recv()
+                if tag == "note":
+                    progress.note(content)
+                    continue
                 if tag != "stage":
                     break
                 stage, factor, report = content
@@ -232,7 +236,8 @@ def _work(parent: Connection, memory_bytes: int | None) -> NoReturn:
 
 def _answer(parent: Connection, function: Callable[..., Any], *arguments: Any) -> None:
     try:
-        reply = "returned", function(*arguments)
+        with progress.listening(lambda text: parent.send(("note", text))):
+            reply = "returned", function(*arguments)
     except GrappleError as error:
         reply = "raised", error
     parent.send(reply)

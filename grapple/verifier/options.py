@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Hashable, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from grapple.engines.running import check_engine
 from grapple.errors import GrappleError
@@ -44,6 +45,13 @@ class Options:
     # A fault to show again. The item has its feeds, and this has its variables and its steps.
     replay: Verdict | None = field(default=None, compare=False)
     history: History | None = field(default=None, compare=False)
+
+    @classmethod
+    def of(cls, **given: Any) -> "Options":
+        known = [field.name for field in fields(cls)]
+        for name in given.keys() - known:
+            raise GrappleError(f"unknown option {name!r}; choose from {', '.join(known)}")
+        return cls(**given)
 
     def __post_init__(self) -> None:
         check_engine(self.engine)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from grapple import ops
+from grapple import ops, progress
 from grapple.engines.reference import key_of
 from grapple.errors import GrappleError, LimitError, UnsupportedError
 from grapple.interpreter.plan import Step
@@ -124,6 +124,10 @@ class Search:
             trial = self._tamed(trial) if self._original.has_unknown_ops else trial
         if not self._is_safe(trial):
             return Judged(Verdict("inconclusive", "the trial was left out"))
+        if self._original.is_large:
+            progress.note(
+                f"verifying: {len(self._passed)} sets of feeds agree; next, {trial.label}"
+            )
         found = self._judge.trial(trial, self._watch if self._unrun else None)
         if found.verdict.ok:
             self._passed.append((trial, found.verdict))

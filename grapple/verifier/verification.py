@@ -7,7 +7,7 @@ from typing import Any
 
 from grapple.errors import GrappleError
 from grapple.model.bulk import bulk
-from grapple.model.item import GrapplerItem
+from grapple.model.item import GrapplerItem, as_item
 from grapple.model.nodes import parse_ref
 from grapple.verifier.calls import with_kept_ops, with_signatures
 from grapple.verifier.options import Options
@@ -24,10 +24,9 @@ def verify(before: GrapplerItem, after: Any, engine: str = "reference", **option
     After the item's own feeds it searches for others that show a fault. The options are
     `tolerate`, `precision`, `strips_debugging`, `extra_feeds`, `seed` and `explain`.
     """
-    if not isinstance(before, GrapplerItem):
-        raise GrappleError(f"the original must be an item, not {type(before).__name__}")
+    before = as_item(before, "the original")
     after = after if isinstance(after, GrapplerItem) else before.with_graph(after)
-    return judge(Options(engine, **options), before, after)
+    return judge(Options.of(engine=engine, **options), before, after)
 
 
 def judge(options: Options, before: GrapplerItem, after: GrapplerItem) -> Verdict:

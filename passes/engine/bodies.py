@@ -38,23 +38,27 @@ class BodyRewriter(Rewriter):
         nodes = {name: replace(node) for name, node in body.nodes.items()}
         for name, shape in zip(body.arguments, shapes):
             nodes[name] = with_attrs(nodes[name], shape=ShapeAttr(shape))
-        self._results: list[str] = []
+        self._results: list[Ref] = []
+        self._added: set[str] = set()
         for ref, dtype in zip(body.results, self.library.types(Function(body.name, {}))[1]):
-            name = f"result{len(self._results)}"
-            while name in nodes:
-                name += "_"
-            nodes[name] = Node(name, "Identity", (ref,), {"T": dtype})
-            self._results.append(name)
+            name = ref.node
+            if nodes[name].op != "Identity":
+                while name in nodes:
+                    name += "_result"
+                nodes[name] = Node(name, "Identity", (ref,), {"T": dtype})
+                self._added.add(name)
+            self._results.append(Ref(name))
         check_nodes(nodes, self.library)
         kept = [name for name, node in nodes.items() if _must_stay(node)]
-        self._start(nodes, [*body.arguments, *self._results, *body.effects, *kept], ())
+        results = [ref.node for ref in self._results]
+        self._start(nodes, [*body.arguments, *results, *body.effects, *kept], ())
 
     def commit(self) -> None:
         """Puts the edits so far into the library."""
         if not self.version:
             return
-        bare = {name for name in self._results if not self[name].controls}
-        results = [self[name].inputs[0] if name in bare else Ref(name) for name in self._results]
+        bare = {name for name in self._added if not self[name].controls}
+        results = [self[ref.node].inputs[0] if ref.node in bare else ref for ref in self._results]
         nodes = {node.name: node for node in self if node.name not in bare}
         definition = FunctionDef()
         definition.CopyFrom(self.library.definitions[self.function])

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from grapple.errors import GrappleError, PassError
 from grapple.model.bulk import bulk
-from grapple.model.item import GrapplerItem
+from grapple.model.item import GrapplerItem, as_item
 from grapple.model.nodes import as_graph_def, count_nodes
 from grapple.passes.engine.bodies import bodies_of
 from grapple.passes.engine.rewriter import Rewrite, Rewriter
@@ -94,6 +94,10 @@ class Pipeline:
         self.fast_math: bool = fast_math
         self.passes: list[Pass] = []
         for stage in passes:
+            if not callable(stage):
+                raise GrappleError(
+                    f"a pipeline's pass must be callable, not {type(stage).__name__}"
+                )
             if isinstance(stage, Pipeline) and stage.fast_math <= fast_math:
                 self.passes += stage.passes
             else:
@@ -111,6 +115,7 @@ class Pipeline:
         after_each: Callable[[str, GrapplerItem], None] | None = None,
     ) -> Report:
         """`fuel` stops after that many rewrites. `after_each` sees each pass's changed result."""
+        item = as_item(item, "a pass's input")
         report = Report(item.with_graph(item.graph), count_nodes(item.graph))
         for edits_graph, stages in groupby(self.passes, lambda s: isinstance(s, GraphPass)):
             if edits_graph:

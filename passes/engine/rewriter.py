@@ -15,7 +15,7 @@ from grapple.errors import InvalidGraphError
 from grapple.model import dtypes
 from grapple.model.dtypes import Array, DType
 from grapple.model.graph import Graph
-from grapple.model.item import GrapplerItem
+from grapple.model.item import GrapplerItem, as_item
 from grapple.model.nodes import Node, Nodes, Ref, encode_nodes, parse_ref
 from grapple.model.order import (
     ENTERS,
@@ -66,7 +66,7 @@ class Rewriter(Graph):
         log: list[Rewrite] | None = None,
         fuel: int | None = None,
     ) -> None:
-        checked = CheckedGraph(item.graph)
+        checked = CheckedGraph(as_item(item, "what is rewritten").graph)
         checked.check_item(item)
         queues = [parse_ref(runner.queue_name).node for runner in item.queue_runners]
         preserved = [*(item.nodes_to_preserve() & checked.nodes.keys()), *queues]

@@ -43,7 +43,8 @@ def inserted(d: Draft) -> None:
 
 def _transposes(d: Draft) -> list[tuple[Node, list[int]]]:
     nodes = (n for n in d.computing if ops.all_ops()[n.op].family == "transpose")
-    return [(n, d.values[n.inputs[1]].tolist()) for n in nodes if n.inputs[1] in d.values]
+    perms = ((node, d.values.get(node.inputs[1])) for node in nodes)
+    return [(node, perm.tolist()) for node, perm in perms if perm is not None and perm.ndim == 1]
 
 
 def other_permutation(d: Draft) -> None:
