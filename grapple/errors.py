@@ -51,3 +51,19 @@ class CancelledError(RunError):
 
 class PassError(GrappleError):
     """A pass raised, died, ran out of time or returned something that is not a graph."""
+
+
+class DeclinedError(GrappleError):
+    """A back end says that it doesn't support this graph, which is no fault."""
+
+
+class CompileError(PassError):
+    """A back end broke down on a graph. `place` is a word for where, or for the kind of error."""
+
+    def __init__(self, message: str, place: str = "") -> None:
+        super().__init__(message)
+        self.place = place
+
+
+class CompiledRunError(CompileError):
+    """A back end took a graph, and what it made of it fails."""

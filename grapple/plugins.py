@@ -1,4 +1,4 @@
-"""What other packages add through the entry points `grapple.ops`, `.passes` and `.yielders`."""
+"""What other packages add through the entry points `grapple.ops`, `.passes` and so on."""
 
 from functools import cache
 from typing import Any

@@ -35,18 +35,13 @@ def items(*, target: "Named" = None, **options: Any) -> st.SearchStrategy[Grappl
     """
 
     @cache
-    def yielder() -> RandomGraphYielder:
-        try:
-            return RandomGraphYielder(**options)
-        except (GrappleError, TypeError) as error:
-            raise InvalidArgument(str(error)) from None
-
-    @cache
     def pool() -> "Pool":
         from grapple.aiming.pool import Pool
         from grapple.targets.running import check_of
 
-        return Pool(check_of(target), yielder())
+        return Pool(check_of(target), lambda suited: _yielder(suited | options))
+
+    yielder = cache(lambda: _yielder(options))
 
     @lru_cache(maxsize=8)  # Shrinking comes back to one item again and again.
     def recorded(index: int) -> Recorded:
@@ -80,6 +75,13 @@ def items(*, target: "Named" = None, **options: Any) -> st.SearchStrategy[Grappl
 
     # Deferred, so that bad arguments fail on first use, and the set-up isn't timed as a draw.
     return st.deferred(checked)
+
+
+def _yielder(options: dict[str, Any]) -> RandomGraphYielder:
+    try:
+        return RandomGraphYielder(**options)
+    except (GrappleError, TypeError) as error:
+        raise InvalidArgument(str(error)) from None
 
 
 def graphs(**options: Any) -> st.SearchStrategy[GraphDef]:

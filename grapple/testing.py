@@ -19,6 +19,7 @@ from grapple.targets.names import Named, root_among, target_of
 from grapple.targets.protocol import Target
 from grapple.targets.running import check
 from grapple.verifier.options import History
+from grapple.verifier.verdict import UNJUDGED
 
 __all__ = [
     "NotPreserved",
@@ -42,7 +43,8 @@ class NotPreserved(AssertionError):
 
 
 def assert_preserves(target: Named, item: GrapplerItem, **options: Any) -> GrapplerItem:
-    """Asserts that `grapple.check`, with these options, is ok. Returns the rewritten item.
+    """Asserts that `grapple.check`, with these options, is ok. Returns the rewritten item,
+    or for a back end the same one.
 
     An inconclusive check fails too. Under Hypothesis it discards the example instead.
     """
@@ -57,11 +59,11 @@ def assert_preserves(target: Named, item: GrapplerItem, **options: Any) -> Grapp
     result = check(target, item, **options)
     verdict = result.verdict
     if hypothesis:
-        firing.note(target.name, place, result.changed, verdict.kind != "inconclusive")
-        if verdict.kind == "inconclusive":
+        firing.note(target.name, place, result.changed, verdict.kind not in UNJUDGED)
+        if verdict.kind in UNJUDGED:
             hypothesis.reject()
-    if verdict.ok and result.after is not None:
-        return result.after
+    if verdict.ok:
+        return result.after or item
     changes = [] if result.after is None else _differences(item.graph, result.after.graph)
     failure = NotPreserved("\n".join([str(verdict), *changes]))
     failure.before, failure.result = item, result

@@ -1,6 +1,6 @@
 """Random items that aim at rewrites."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from itertools import count
 from typing import Any
@@ -26,6 +26,7 @@ class RandomGraphYielder:
     - `patterns`: rules, expressions, items, files or `block:NAME`. One goes into each item, whole,
       and mutated or not.
     - `model`: an item of yours. The items are then that model with small changes.
+    - `takes`: the dtypes that each op may have. Unless `ops` is given, it uses no other op.
     """
 
     seed: int = 0
@@ -37,13 +38,14 @@ class RandomGraphYielder:
     without: Iterable[str] = ()
     patterns: Iterable[Any] = ()
     model: GrapplerItem | None = None
+    takes: Mapping[str, Iterable[Any]] | None = None
 
     def __post_init__(self) -> None:
         if self.num_ops < 1:
             raise GrappleError(f"an item needs at least 1 op, not {self.num_ops}")
         if self.num_ops > MAX_OPS:
             raise LimitError(f"{self.num_ops:,} ops are over the generator's limit of {MAX_OPS:,}")
-        menu = self.menu = Menu(self.ops, self.dtypes, self.features, self.without)
+        menu = self.menu = Menu(self.ops, self.dtypes, self.features, self.without, self.takes)
         given = [self.patterns] if isinstance(self.patterns, str) else list(self.patterns)
         self.examples = [checked(example) for example in examples_in(given)]
         self._composer = Composer(menu, self.examples)

@@ -44,6 +44,9 @@ class Corpus:
     # although the pass didn't fire. `hits` says how often any graph has taken it since.
     leads: dict[int, tuple[int, bytes]] = field(default_factory=dict)
     hits: Counter[int] = field(default_factory=Counter)
+    # Of a back end: hashes of the traits that it has taken, and the blame that others have had.
+    accepted: set[int] = field(default_factory=set)
+    declined: Counter[int] = field(default_factory=Counter)
 
     def add(self, news: "Corpus") -> None:
         for way, stored in news.items.items():
@@ -61,6 +64,8 @@ class Corpus:
             del self.symptoms[symptom]
         self.lines |= news.lines
         self.calls.update(news.calls)
+        self.accepted |= news.accepted
+        self.declined.update(news.declined)
         self.leads |= news.leads
         self.hits.update(news.hits)
         while len(self.leads) > _MAX_LEADS:
@@ -95,8 +100,8 @@ class Corpus:
         texts = {w: [b64encode(x).decode() for x in xs] for w, xs in self.items.items()}
         triggers = [t._replace(families=sorted(t.families)) for t in self.triggers]  # type: ignore[arg-type]
         leads = [(k, depth, b64encode(x).decode()) for k, (depth, x) in self.leads.items()]
-        hits = list(self.hits.items())
-        return data | {"items": texts, "triggers": triggers, "leads": leads, "hits": hits}
+        counts = {"hits": list(self.hits.items()), "declined": list(self.declined.items())}
+        return data | {"items": texts, "triggers": triggers, "leads": leads} | counts
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Corpus":
@@ -112,6 +117,8 @@ class Corpus:
             Counter(data["calls"]),
             {branch: (depth, b64decode(text)) for branch, depth, text in data["leads"]},
             Counter(dict(data["hits"])),
+            set(data["accepted"]),
+            Counter(dict(data["declined"])),
         )
 
 

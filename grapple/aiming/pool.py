@@ -1,8 +1,9 @@
 """A fixed set of aimed items, for a property, whose draws can't depend on earlier examples."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import count, islice
+from typing import Any
 
 from grapple.aiming.corpus import Corpus
 from grapple.aiming.firing import Firing, fire
@@ -12,7 +13,7 @@ from grapple.aiming.seeds import Seeds
 from grapple.model.item import GrapplerItem
 from grapple.ops.sampling import Draw
 from grapple.reducer.search import REDUCTION_SECONDS, reduced
-from grapple.targets.checking import JUDGE_PATIENCE, Check, Runner, with_failing_feed
+from grapple.targets.checking import Check, Runner, with_failing_feed
 from grapple.targets.running import runner_for
 from grapple.targets.worker import Died
 from grapple.verifier.options import History
@@ -50,13 +51,17 @@ def explored(runner: Runner, seeds: Seeds, corpus: Corpus) -> Iterator[tuple[Pic
 
 
 class Pool:
-    def __init__(self, check: Check, plain: RandomGraphYielder) -> None:
+    """`make` gives the yielder, from the options that suit the target."""
+
+    def __init__(self, check: Check, make: Callable[[dict[str, Any]], RandomGraphYielder]) -> None:
+        with runner_for(check) as runner:
+            plain = make(runner.remote(check.target.generating))
         self._check = check = replace(check, without=plain.menu.without)
         self._corpus = Corpus()
         self._fired: list[Recorded] = []
         self._failed: list[GrapplerItem] = []
         with runner_for(check) as runner:
-            self._seeds = Seeds(plain, runner.call(_read, check, patience=JUDGE_PATIENCE))
+            self._seeds = Seeds(plain, runner.remote(_read, check))
             for pick, verdict in islice(explored(runner, self._seeds, self._corpus), _ITEMS):
                 if verdict.is_fault:
                     self._failed.append(with_failing_feed(pick.item, verdict))

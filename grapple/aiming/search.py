@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from grapple.aiming import facts
+from grapple.aiming import facts, uptake
 from grapple.aiming.corpus import FEATURES, MAX_BYTES, Corpus, Trigger, feature, packed, recorded
 from grapple.aiming.firing import CRASH, Firing, pieces, sites
 from grapple.aiming.seeds import Seeds
@@ -22,6 +22,7 @@ _PLAIN_EVERY, _FIRST_AIMED = 4, 16
 _MAX_CALLS, _MAX_SLOW_CALLS, _MAX_ATTEMPTS = 32, 2, 100  # for one item
 _LIKELY = 24  # So many of the best-fitting blocks come before most else.
 _WORN = 100  # After so many mutants of one way, looking for others gets more of a turn.
+_MAX_REDRAWS = 8
 _SHORT = 5
 _SMALL = 14  # ops; a larger graph is cut down before it is mutated
 
@@ -70,7 +71,10 @@ class Search:
         return found
 
     def plain(self, index: int) -> Pick:
-        item = self._seeds.plain[index]
+        for attempt in range(_MAX_REDRAWS if self.corpus.declined else 1):
+            item = self._seeds.plain[index + (attempt << 40)]
+            if not (self.corpus.declined and uptake.is_hopeless(self.corpus, Recorded(item))):
+                break
         return Pick(item, self._call(item))
 
     def pick(self, index: int, deadline: float = math.inf) -> Pick:
@@ -87,6 +91,8 @@ class Search:
                 continue
             true = frozenset(facts.facts(graph)) if graph and self.corpus.triggers else None
             if graph is None or (true and self._is_avoided(graph, true) and d.flip(0.98)):
+                continue
+            if uptake.is_hopeless(self.corpus, graph) and d.flip(0.98):
                 continue
             graph.item.id, calls = f"aimed:{self._seeds.plain.seed}/{index}", calls + 1
             found = Pick(graph.item, self._call(graph.item), graph, origin)
@@ -166,6 +172,8 @@ class Search:
     def learn(self, pick: Pick, verdict: Verdict) -> None:
         """Only what the pass got right is built on."""
         graph, firing = pick.graph, pick.firing
+        if verdict.kind != "inconclusive":
+            self.note_uptake(pick, verdict.ok)
         if not firing.way or not verdict.ok:
             return
         if graph is not None and pick.origin == "mutant":
@@ -179,6 +187,10 @@ class Search:
             self.keep(graph, firing.way)
         else:
             self._cut(pick)
+
+    def note_uptake(self, pick: Pick, is_accepted: bool) -> None:
+        if pick.firing.report is not None and pick.firing.report.is_opaque:
+            self._note(uptake.news_of(self.corpus, pick.graph or Recorded(pick.item), is_accepted))
 
     def keep(self, graph: Recorded, way: str) -> None:
         stored = {way: [data]} if (data := _packed_if_small(graph)) else {}

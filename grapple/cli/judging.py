@@ -32,6 +32,7 @@ def optimize_command(
     """Rewrites an item, verifies the result, and writes it only if it passed."""
     from grapple.files.overwriting import check_output
     from grapple.passes import Report
+    from grapple.targets.checking import require_graph
     from grapple.targets.running import check_of, runner_for
     from grapple.verifier.verdict import Verdict
 
@@ -43,6 +44,7 @@ def optimize_command(
     check = check_of(
         passes, engine, fast_math=fast_math, verify_each=verify_each, **allowing.given()
     )
+    require_graph(check.target)
     report: Report | None
     with showing_progress("loading"), runner_for(check, seconds=timeout) as runner:
         before = reading.load(item)

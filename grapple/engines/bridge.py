@@ -58,7 +58,7 @@ def unoptimized_config() -> Any:
     return config
 
 
-def error_text(error: Exception) -> str:
+def error_text(error: Exception, most: int | None = 600) -> str:
     """TensorFlow's message without the Python stack that it wraps around it."""
     text = str(getattr(error, "message", error))
     lines = [line.strip() for line in text.split("\n\nOriginal stack trace")[0].splitlines()]
@@ -70,4 +70,4 @@ def error_text(error: Exception) -> str:
         "device=",
         "Registered",
     )
-    return " ".join(line for line in lines if line and not line.startswith(noise))[:600]
+    return " ".join(line for line in lines if line and not line.startswith(noise))[:most]

@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -63,6 +64,7 @@ def _files(finding: Finding, folder: Path) -> dict[str, bytes]:
 
     check, verdict, environment = finding.check, finding.verdict, finding.environment
     files = {"before.pbtxt": _as_text(finding.before)}
+    files |= finding.products
     if finding.after is not None:
         files["after.pbtxt"] = _as_text(finding.after)
     if finding.named is not None:
@@ -94,7 +96,7 @@ def _files(finding: Finding, folder: Path) -> dict[str, bytes]:
         **finding.origin,
         "nodes": count_nodes(finding.before.graph),
         "nodes_before_reduction": finding.nodes_at_first,
-        "versions": _versions(),
+        "versions": _versions(finding.packages),
         "environment": {"platform": f"{platform.system()} {platform.machine()}", **environment},
     }
     files["report.json"] = json.dumps(verdict.to_json() | facts, indent=2).encode() + b"\n"
@@ -111,9 +113,9 @@ def _files(finding: Finding, folder: Path) -> dict[str, bytes]:
     return files
 
 
-def _versions() -> dict[str, str]:
+def _versions(packages: Sequence[str]) -> dict[str, str]:
     found = {"grapple": grapple.__version__, "python": platform.python_version()}
-    for package in "numpy", "tensorflow", "tensorflow-cpu":
+    for package in "numpy", "tensorflow", "tensorflow-cpu", *packages:
         with suppress(PackageNotFoundError):
             found[package] = version(package)
     return found

@@ -1,6 +1,6 @@
 """From a failing item to a finding: confirmed in a new process, reduced and blamed."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -11,9 +11,9 @@ from grapple.model.item import GrapplerItem
 from grapple.model.nodes import count_nodes
 from grapple.reducer.causes import CIRCUMSTANCES, SCAFFOLDING, Cause, cause_of, crash_marks
 from grapple.reducer.search import REDUCTION_SECONDS, Reducer, reduced
-from grapple.targets.checking import JUDGE_PATIENCE, Check, Result, Runner, with_failing_feed
+from grapple.targets.checking import Check, Result, Runner, with_failing_feed
 from grapple.targets.protocol import Script
-from grapple.targets.worker import Died
+from grapple.targets.worker import OUT_OF_TIME, Died
 from grapple.verifier.agreement import check_engines
 from grapple.verifier.verdict import Verdict
 
@@ -36,6 +36,8 @@ class Finding:
     origin: dict[str, Any] = field(default_factory=dict)  # the seed and index that it came from
     named: Named | None = None
     script: Script | None = None
+    products: dict[str, bytes] = field(default_factory=dict)
+    packages: Sequence[str] = ()
 
 
 def reduce_item(
@@ -78,7 +80,7 @@ def investigate(
 
     # The reference engine is much the faster, so it leads wherever it sees the fault too.
     for engine in dict.fromkeys(["reference", check.engine]):
-        leader = runner.but(engine=engine)
+        leader = runner.impatient(verdict).but(engine=engine)
         if (engine == check.engine and size > _CHEAP) or shows(leader, item):
             small = reduced(leader, item, verdict, seconds)
             plainer, name = named(leader, small, verdict, cleared) if seconds else (small, None)
@@ -108,36 +110,40 @@ def _finding(
     if not verdict.is_fault:
         return None
     item = with_failing_feed(item, verdict)
-    cause = cause_of(target.culprit(verdict), item, result.after, verdict)
+    after = None if result.report is None else result.report.item
+    cause = cause_of(target.culprit(verdict), item, after, verdict)
     if name and not cause.marks & CIRCUMSTANCES:
         cause = cause._replace(trigger=name.trigger)
-    environment = runner.call(settings, patience=JUDGE_PATIENCE)
+    environment = runner.remote(settings)
     finding = Finding(item, result.after, verdict, runner.check, cause, nodes_at_first, environment)
     finding.named = name
-    remote = partial(runner.call, patience=JUDGE_PATIENCE)
-    finding.impact = target.impact(item, verdict, remote)
-    finding.script = target.script(item, verdict, remote)
+    finding.impact = target.impact(item, verdict, runner.remote)
+    finding.script = target.script(item, verdict, runner.remote)
+    finding.products = target.products(item, runner.remote)
+    finding.packages = target.packages(runner.remote)
     return finding
 
 
 def _flaky(runner: Runner, item: GrapplerItem, seen: Result) -> Finding | None:
     """The target went wrong only once, if the graph that it gave then is still wrong."""
     verdict, marks = seen.verdict, frozenset(["flaky"])
-    if seen.after is None:
-        if "ran out of time" in verdict.message:
+    if seen.report is None:
+        if OUT_OF_TIME in verdict.message:
             return None
         marks |= crash_marks(verdict)
     else:
         runner.renew()
         try:
-            if not runner.call(runner.replaying(verdict).check.judge, item, seen.after).is_fault:
+            if not runner.call(
+                runner.replaying(verdict).check.judge, item, seen.report.item
+            ).is_fault:
                 return None
         except Died:
             return None
     target = runner.check.target
     verdict = replace(verdict, blamed_pass=verdict.blamed_pass or target.name)
     cause, size = Cause(verdict.kind, target.culprit(verdict), marks), count_nodes(item.graph)
-    environment = runner.call(settings, patience=JUDGE_PATIENCE)
+    environment = runner.remote(settings)
     return Finding(item, seen.after, verdict, runner.check, cause, size, environment, "flaky")
 
 
@@ -145,7 +151,7 @@ def engines_on(runner: Runner, item: GrapplerItem) -> Verdict:
     """In a new process, as oneDNN's caches can make a kernel fail on what an earlier graph left."""
     runner.renew()
     try:
-        verdict: Verdict = runner.call(check_engines, item, patience=JUDGE_PATIENCE)
+        verdict: Verdict = runner.remote(check_engines, item)
     except Died as death:
         return Verdict("inconclusive", f"the check itself {death}")
     return verdict
@@ -161,5 +167,5 @@ def investigate_engines(runner: Runner, item: GrapplerItem) -> Finding | None:
         return None
     marks = frozenset(node.op for node in small.graph.node) - SCAFFOLDING
     cause, size = Cause(verdict.kind, "interpreter", marks), count_nodes(item.graph)
-    environment = runner.call(settings, patience=JUDGE_PATIENCE)
+    environment = runner.remote(settings)
     return Finding(small, None, verdict, runner.check, cause, size, environment, "interpreter")

@@ -16,9 +16,12 @@ from grapple.fuzzing.screening import Progress, Screened, Settings
 from grapple.fuzzing.summary import Tally, reason
 from grapple.model.item import GrapplerItem
 from grapple.reducer.causes import Cause
+from grapple.reducer.search import REDUCTION_SECONDS
 from grapple.targets.checking import Runner
 from grapple.targets.sources import Sources, new_sources
 from grapple.targets.worker import Died, Worker
+
+_LAST_SECONDS = 10  # to reduce a fault that shows as the time runs out
 
 
 class Run(NamedTuple):
@@ -68,7 +71,7 @@ class Supervisor:
             if done and not pending and (is_urgent or time.monotonic() > deadline):
                 break
             pending = pending or self._screen(job, done, deadline - time.monotonic(), result)
-            screened = self._follow_up(pending.pop(0), index, job, result)
+            screened = self._follow_up(pending.pop(0), index, job, result, deadline)
             tally.verdicts[screened.kind] += 1
             tally.rewritten += screened.changed
             tally.untouched += screened.kind == "identical" and not screened.changed
@@ -105,7 +108,9 @@ class Supervisor:
                 return screened._replace(sources=self._runner.call(new_sources))
         return Screened("skipped", reason=reason(f"the generator {death}"))
 
-    def _follow_up(self, screened: Screened, index: int, job: Job, result: JobResult) -> Screened:
+    def _follow_up(
+        self, screened: Screened, index: int, job: Job, result: JobResult, deadline: float
+    ) -> Screened:
         """Investigates an item if need be, and gives its final outcome."""
         if screened.repeats:
             result.repeats[Cause.parse(screened.repeats)] += 1
@@ -116,7 +121,8 @@ class Supervisor:
             finding = investigate_engines(self._runner, item)
         else:
             runner = self._runner.but(engine=engine)
-            finding = investigate(runner, item, seen, cleared=job.corpus.cleared)
+            seconds = min(max(deadline - time.monotonic(), _LAST_SECONDS), REDUCTION_SECONDS)
+            finding = investigate(runner, item, seen, seconds, job.corpus.cleared)
         if finding is None:
             return screened._replace(
                 kind="inconclusive", reason=passing_fault(seen.verdict).message

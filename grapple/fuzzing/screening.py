@@ -59,7 +59,7 @@ class Settings:
 
 @lru_cache(maxsize=2)
 def seeds_for(settings: Settings) -> Seeds:
-    options = dict(settings.generator)
+    options = settings.check.target.generating() | dict(settings.generator)
     given = options.get("patterns", ())
     options["patterns"] = [
         unpacked(each) if type(each) is bytes else load_pattern(each, settings.root)
@@ -197,6 +197,8 @@ def _screen(check: Check, search: Search, pick: Pick, sampled: bool, aims: bool)
     except (InvalidGraphError, FeedError) as error:
         return _skipped(error)
     first = outcome(item, result, check.engine)
+    if first.suspect:  # What a back end has never got right is as much of a waste.
+        search.note_uptake(pick, is_accepted=False)
     if (known := narrowed(first)).repeats:
         return known
     screened = _confirmed(check, item, result, first, sampled)
@@ -211,9 +213,9 @@ def _confirmed(
 ) -> Screened:
     """By the engine that the target trusts."""
     judge = check.target.judge or check.engine
-    ours, after = result.verdict, result.after
-    if after is None:
+    if result.report is None:
         return outcome(item, result, judge)
+    ours, after = result.verdict, result.report.item
     wanted = (sampled and ours.ok) or ours.is_fault or "can't be run" in ours.message
     if judge == check.engine or not (wanted and result.changed):
         return first
@@ -224,7 +226,8 @@ def _confirmed(
     second = outcome(item, result._replace(verdict=theirs), judge)
     if theirs.is_fault:
         return second._replace(symptom=first.symptom or second.symptom)
-    sides = [item, replace(after, feed=item.feed)] if ours.is_fault else [item] * ours.ok
+    sides = [item] * (ours.ok or ours.is_fault)
+    sides += [replace(after, feed=item.feed)] if ours.is_fault and result.after else []
     for side in sides:
         if (agreement := check_engines(side, judge)).is_fault:
             suspect = Suspect(side, Result(agreement), "both")

@@ -16,6 +16,7 @@ from grapple.fuzzing.finding_folder import FORMAT_VERSION
 from grapple.fuzzing.reach import Reach
 from grapple.reducer.causes import Cause
 from grapple.reports.text import counted, printable
+from grapple.verifier.verdict import UNJUDGED
 
 STATE = "campaign.json"
 _MARK = "grapple campaign"
@@ -54,7 +55,7 @@ class Tally:
     verdicts: Counter[str] = field(default_factory=Counter)
     rewritten: int = 0
     untouched: int = 0  # These are among the `identical` ones.
-    reasons: Counter[str] = field(default_factory=Counter)  # for `inconclusive` and `skipped`
+    reasons: Counter[str] = field(default_factory=Counter)  # for those that weren't judged
 
     @property
     def items(self) -> int:
@@ -62,9 +63,11 @@ class Tally:
 
     @property
     def judged(self) -> int:
-        return (
-            self.items - self.untouched - self.verdicts["inconclusive"] - self.verdicts["skipped"]
-        )
+        return self.items - self.untouched - self.unjudged - self.verdicts["skipped"]
+
+    @property
+    def unjudged(self) -> int:
+        return sum(self.verdicts[kind] for kind in UNJUDGED)
 
     def add(self, other: "Tally") -> None:
         self.verdicts += other.verdicts
@@ -101,7 +104,7 @@ class Summary:
     @property
     def doubt(self) -> str:
         """Why the lack of a finding would prove nothing, if that is so."""
-        tally, unjudged = self.tally, self.tally.verdicts["inconclusive"]
+        tally, unjudged = self.tally, self.tally.unjudged
         commonest = "".join(f": {text}" for text, _ in tally.reasons.most_common(1))
         if unjudged > tally.judged:
             return f"{unjudged} of {unjudged + tally.judged} rewrites couldn't be judged{commonest}"

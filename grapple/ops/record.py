@@ -84,6 +84,7 @@ class Op:
       where that isn't the result itself: a sum that cancels keeps the error of its terms.
     - `ulps` is how many rounding errors TensorFlow's kernel may be off by.
     - `defined` says whether TensorFlow defines the result for these inputs.
+    - `promised` says whether its documentation promises the result too, as a back end may have it.
     - `periods` gives, for a periodic function, how many periods its inputs amount to.
     - `inverse` names the op that undoes this one, so that the generator puts them side by side.
     - `unspecified` lists the output ports whose content TensorFlow leaves open.
@@ -107,6 +108,7 @@ class Op:
     noise: Callable[..., Any] | None = None
     ulps: float = 1
     defined: Callable[..., Any] | None = None
+    promised: Callable[..., Any] | None = None
     periods: Callable[..., Any] | None = None
     inverse: str | None = None
     unspecified: tuple[int, ...] = ()

@@ -193,6 +193,11 @@ class Signature:
             return (main.dtype,)
         return self.attrs[main.type_attr].allowed or dtypes.DATA
 
+    def main_dtype(self, attrs: Attrs) -> Any:
+        """Which of those a node has."""
+        main = self.main_input or (self.outputs[0] if self.outputs else None)
+        return main and (attrs.get(main.type_attr) if main.dtype is None else main.dtype)
+
     def input_dtypes(self, attrs: Attrs) -> list[DType]:
         return _dtypes(self.inputs, attrs)
 

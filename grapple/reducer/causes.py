@@ -66,7 +66,7 @@ def crash_marks(verdict: Verdict) -> frozenset[str]:
 def gist(verdict: Verdict) -> str:
     """A failure's message without the names and numbers that vary from item to item."""
     text = re.sub(
-        r"^pass '[^']*' |^the new graph (fails|is invalid): (TensorFlow: )?", "", verdict.message
+        r"^pass '[^']*' |^[\w ]+ (fails|is invalid): (TensorFlow: )?", "", verdict.message
     )
     text = re.sub(r"\^\S+", "control", text)
     text = re.sub(r"\b([Nn]ode|[Ii]nput) [A-Z]\S*", r"\1", text)
@@ -117,7 +117,7 @@ def cause_of(
 def _marks(before: GrapplerItem, after: GrapplerItem | None, verdict: Verdict) -> frozenset[str]:
     if verdict.blamed_rule:
         return frozenset()
-    if after is None:
+    if after is None or verdict.crashed_at:
         return crash_marks(verdict)
     if circumstance := _circumstance(before, verdict):
         return frozenset([circumstance])

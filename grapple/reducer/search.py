@@ -106,9 +106,9 @@ class Reducer:
         except GrappleError:
             return False
         verdict, wanted = self._check(folded), self._verdict
-        return verdict.kind == wanted.kind and (
-            verdict.kind != "crash" or crash_marks(verdict) == crash_marks(wanted)
-        )
+        is_by_message = wanted.kind == "crash" or wanted.crashed_at
+        is_alike = not is_by_message or crash_marks(verdict) == crash_marks(wanted)
+        return verdict.kind == wanted.kind and is_alike
 
     def _try(self, make: Callable[[Recorded], GrapplerItem]) -> bool:
         if time.monotonic() > self._deadline:

@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -38,7 +39,9 @@ def regression_test(target: str, root: str, verdict: Verdict, **options: Any) ->
 
 
 def script(kind: Script, item: GrapplerItem, verdict: Verdict, environment: dict[str, str]) -> str:
-    """A script that shows the fault with TensorFlow and NumPy alone, and exits 1 if it does."""
+    """A script that shows the fault without grapple, and exits 1 if it does."""
+    if kind.item is not None:  # It has the feeds that show the fault, under other names.
+        item, verdict = kind.item, replace(verdict, feed={})
     graph = item.graph
     nodes = [*graph.node, *(node for f in graph.library.function for node in f.node_def)]
     records = [ops.find(node.op) for node in nodes]
@@ -85,6 +88,7 @@ def script(kind: Script, item: GrapplerItem, verdict: Verdict, environment: dict
         steps=verdict.steps or (STEPS if has_state else 1),
         is_subtle=verdict.kind != "nonfinite" and verdict.element is not None,
         output=verdict.output,
+        element=verdict.element and verdict.element.index,
         atol=float(f"{allowance:.3g}") if math.isfinite(allowance) else _ABSOLUTE_TOLERANCE,
     )
 

@@ -11,10 +11,10 @@ from grapple.model.nodes import count_nodes
 from grapple.passes import Report
 from grapple.targets import crashes
 from grapple.targets.protocol import Target
-from grapple.targets.worker import Died, Worker, announce, in_worker
+from grapple.targets.worker import OUT_OF_TIME, Died, Worker, announce, in_worker
 from grapple.verifier.options import Options
 from grapple.verifier.verdict import Verdict
-from grapple.verifier.verification import if_original_runs, is_same, judge
+from grapple.verifier.verification import if_original_runs, is_same
 
 DEFAULT_SECONDS = 600.0  # for one run of a target, outside a campaign
 JUDGE_PATIENCE = 30  # The time limit is the target's. Judging its result may take longer.
@@ -30,7 +30,7 @@ class Result(NamedTuple):
 
     @property
     def after(self) -> GrapplerItem | None:
-        return None if self.report is None else self.report.item
+        return None if self.report is None or self.report.is_opaque else self.report.item
 
 
 class _WrongStep(PassError):
@@ -77,7 +77,7 @@ class Check:
     def judge(self, before: GrapplerItem, after: GrapplerItem) -> Verdict:
         announce(self.engine, patience=JUDGE_PATIENCE)
         strips = self.options.strips_debugging or self.target.strips_debugging()
-        return judge(replace(self.options, strips_debugging=strips), before, after)
+        return self.target.judged(replace(self.options, strips_debugging=strips), before, after)
 
     def convict(self, item: GrapplerItem, verdict: Verdict) -> Verdict:
         announce(self.engine, patience=JUDGE_PATIENCE)
@@ -101,7 +101,9 @@ class Check:
             return Result(self.convict(item, verdict), error=None if in_worker() else cause)
         if trust_untouched and is_same(item, report.item):
             return Result(Verdict("identical", "the graph is unchanged", self.tolerate), report)
-        return Result(self.judge(item, report.item), report, is_rewritten(item, report.item))
+        verdict = self.judge(item, report.item)
+        is_changed = verdict.kind != "unsupported" and is_rewritten(item, report.item)
+        return Result(verdict, report, is_changed)
 
 
 def is_rewritten(before: GrapplerItem, after: GrapplerItem) -> bool:
@@ -131,16 +133,27 @@ class Runner:
         """For an item with a fault's feeds: on those alone, and with no explanation."""
         return self.but(extra_feeds=0, explain=False, replay=fault, history=None)
 
+    def impatient(self, fault: Verdict) -> "Runner":
+        """For the many runs that look into a hang. Only one under the full limit confirms it."""
+        if OUT_OF_TIME not in fault.message:
+            return self
+        return replace(self, seconds=min(self.seconds, max(self.seconds / 10, 1)))
+
     def call(self, function: Callable[..., Any], *arguments: Any, patience: float = 1) -> Any:
         if self.worker is None:
             return function(*arguments)
         return self.worker.call(function, *arguments, seconds=self.seconds * patience)
+
+    def remote(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """A call that isn't the target's own work, and so may take longer."""
+        return self.call(function, *arguments, patience=JUDGE_PATIENCE)
 
     def renew(self) -> None:
         if self.worker is not None:
             self.worker.renew()
 
     def build(self, item: GrapplerItem) -> Report:
+        require_graph(self.check.target)
         try:
             report: Report = self.call(self.check.build, item)
         except Died as death:
@@ -163,10 +176,12 @@ class Runner:
             if death.stage == "target":
                 message, where = f"pass {check.target.name!r} {death}", crashes.place(death.frames)
                 crash = Verdict("crash", message, check.tolerate, crashed_at=where)
-                return Result(self.call(check.convict, item, crash))
-            self.call(evaluate, item, check.engine, patience=JUDGE_PATIENCE)
-            report = self.build(item)
-            self.call(evaluate, report.item, check.engine, patience=JUDGE_PATIENCE)
+                crash = replace(crash, feed=death.feed or {}, trial="the last" * bool(death.feed))
+                return Result(self.call(check.convict, with_failing_feed(item, crash), crash))
+            self.remote(evaluate, item, check.engine)
+            if check.target.gives_graph:
+                report = self.build(item)
+                self.remote(evaluate, report.item, check.engine)
         except Died as second:
             death = second
             if report is not None:
@@ -182,14 +197,22 @@ class Runner:
         verdict = result.verdict
         if not verdict.is_fault or verdict.blamed_pass:
             return result
-        item, quick = with_failing_feed(item, verdict), self.replaying(verdict)
+        item, quick = with_failing_feed(item, verdict), self.impatient(verdict).replaying(verdict)
 
         def attempt(part: Target) -> Verdict:
             return replace(quick, check=replace(quick.check, target=part)).run(item).verdict
 
-        name, rule, node = self.check.target.blame(result.report, attempt)
+        name, rule, node = self.check.target.blame(result.report, attempt, self.remote)
         verdict = replace(verdict, blamed_pass=name, blamed_rule=rule, blamed_node=node)
         return result._replace(verdict=verdict)
+
+
+def require_graph(target: Target) -> None:
+    if not target.gives_graph:
+        raise GrappleError(
+            f"{target.name} compiles an item and gives no graph, so there is nothing to write; "
+            "test it with `fuzz`, `reduce`, `yield --check` or assert_preserves"
+        )
 
 
 def with_failing_feed(item: GrapplerItem, verdict: Verdict) -> GrapplerItem:

@@ -1,4 +1,4 @@
-"""A tool in any language as a pass."""
+"""A tool in any language as a pass, or as a back end."""
 
 import os
 import re
@@ -6,19 +6,28 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
-from grapple.errors import GrappleError, PassError
+from grapple.backends.record import Backend, Model, Program
+from grapple.errors import CompiledRunError, DeclinedError, GrappleError, PassError
+from grapple.files.arrays import read_arrays, serialize_arrays
 from grapple.files.writing import serialize
 from grapple.loading.models import load_unchecked
+from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
 from grapple.protos import GraphDef
 from grapple.targets.crashes import ending
 
+T = TypeVar("T")
+DECLINED = 3  # the exit status by which a back end's command declines a model
 
-class Command:
-    """It reads an item from `{in}`, and writes an item or a GraphDef to `{out}`, in binary or
-    text. It runs in `root`, and no shell is involved."""
+
+class _Program:
+    """It runs in `root`, and no shell is involved. Each of its `slots` stands for a file."""
+
+    slots: tuple[str, ...]
 
     def __init__(self, line: str, root: Path) -> None:
         self.name = f"exec:{line}"
@@ -27,8 +36,9 @@ class Command:
             self.words = shlex.split(line)
         except ValueError as error:
             raise GrappleError(f"can't read the command {line!r}: {error}") from None
-        if "{in}" not in line or "{out}" not in line:
-            raise GrappleError(f"the command {line!r} must hold {{in}} and {{out}}")
+        if not all(f"{{{slot.partition('.')[0]}}}" in line for slot in self.slots):
+            wanted = " and ".join(f"{{{slot.partition('.')[0]}}}" for slot in self.slots)
+            raise GrappleError(f"the command {line!r} must hold {wanted}")
 
     def programs(self) -> list[Path]:
         """The program, and each file among its arguments."""
@@ -38,15 +48,15 @@ class Command:
             raise GrappleError(f"the command {first!r} was not found")
         return [Path(program), *filter(os.path.isfile, (self._root / word for word in rest))]
 
-    def __call__(self, item: GrapplerItem) -> GraphDef:
+    def _run(self, inputs: Sequence[bytes], read: Callable[[Path], T], what: str) -> T:
+        """The last slot is for its output."""
         with tempfile.TemporaryDirectory(prefix="grapple-") as folder:
-            paths = {"{in}": Path(folder, "in.pb"), "{out}": Path(folder, "out.pb")}
-            paths["{in}"].write_bytes(serialize(item))
-            words = [
-                re.sub(r"\{in\}|\{out\}", lambda m: str(paths[m[0]]), word) for word in self.words
-            ]
+            paths = {f"{{{s.partition('.')[0]}}}": Path(folder, s) for s in self.slots}
+            for path, content in zip(paths.values(), inputs):
+                path.write_bytes(content)
+            slot = re.compile("|".join(map(re.escape, paths)))
             done = subprocess.run(
-                words,
+                [slot.sub(lambda found: str(paths[found[0]]), word) for word in self.words],
                 cwd=self._root,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -58,9 +68,40 @@ class Command:
                 # A tool that exits by itself has said why.
                 said = output.strip().splitlines()[-1:] if done.returncode > 0 else []
                 how = f"the command {ending(done.returncode, output)}"
-                raise PassError(": ".join([how, *said])[:400])
+                raise self._failure(done.returncode)(": ".join([how, *said])[:400])
             try:
-                return load_unchecked(paths["{out}"]).graph
+                return read(paths["{out}"])
             except GrappleError as error:
                 cause = str(error).removeprefix(f"{paths['{out}']}: ")
-                raise PassError(f"the command's output is no graph: {cause}") from None
+                raise self._failure(0)(f"the command's output is no {what}: {cause}") from None
+
+    def _failure(self, status: int) -> type[GrappleError]:
+        return PassError
+
+
+class Command(_Program):
+    """A pass. It reads an item from `{in}`, and writes an item or a GraphDef to `{out}`, in binary
+    or text."""
+
+    slots = ("in.pb", "out.pb")
+
+    def __call__(self, item: GrapplerItem) -> GraphDef:
+        return self._run([serialize(item)], load_unchecked, "graph").graph
+
+
+class CommandBackend(_Program, Backend):
+    """It runs the GraphDef `{graph}` on the arrays `{in}`, and writes the outputs to `{out}`. Both
+    are `.npz` files, keyed by node."""
+
+    slots = ("graph.pb", "in.npz", "out.npz")
+
+    def compile(self, model: Model, stages: Sequence[str]) -> Program:
+        def run(*values: Array) -> list[Array]:
+            feed = serialize_arrays(dict(zip(model.inputs, values)))
+            found = self._run([model.graph.SerializeToString(), feed], read_arrays, ".npz file")
+            return [found[name] for name in model.outputs if name in found]
+
+        return run
+
+    def _failure(self, status: int) -> type[GrappleError]:
+        return DeclinedError if status == DECLINED else CompiledRunError

@@ -48,9 +48,16 @@ def dumped_frames(output: str) -> list[Frame]:
 
 def raised_frames(error: BaseException) -> list[Frame]:
     """The user's own part of a traceback, or all of it for a pass that is installed."""
+    return own_frames(error) or _frames(error)
+
+
+def own_frames(error: BaseException) -> list[Frame]:
+    return _own(_frames(error))
+
+
+def _frames(error: BaseException) -> list[Frame]:
     stack = traceback.walk_tb(error.__traceback__)
-    frames = [Frame(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in stack]
-    return _own(frames) or frames
+    return [Frame(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in stack]
 
 
 def _own(frames: list[Frame]) -> list[Frame]:

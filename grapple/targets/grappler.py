@@ -169,7 +169,7 @@ class Grappler(Target):
     def build(self, item: GrapplerItem, after_each: AfterEach | None = None) -> Report:
         return Pipeline([self]).run(item, after_each=after_each)
 
-    def blame(self, report: Report | None, attempt: Attempt) -> Rewrite:
+    def blame(self, report: Report | None, attempt: Attempt, remote: Remote) -> Rewrite:
         return Rewrite(self._fewest(attempt).name, "", "")
 
     def _fewest(self, attempt: Attempt) -> "Grappler":

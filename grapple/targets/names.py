@@ -2,21 +2,23 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from grapple import plugins
+from grapple.backends.record import Backend
 from grapple.errors import GrappleError
 from grapple.passes import Pass
-from grapple.targets.command import Command
+from grapple.targets.compilers import Compiler, is_backend
 from grapple.targets.grappler import OPTIMIZERS, Grappler
 from grapple.targets.importing import is_file
 from grapple.targets.passes import OWN, Passes
 from grapple.targets.protocol import Target
 
 # A name, several joined by commas, a callable, or a list of those. None is the default pipeline.
-Named: TypeAlias = str | Pass | Target | Iterable[str | Pass] | None
+Named: TypeAlias = str | Pass | Target | Backend | Iterable[str | Pass] | None
 
 
 def target_of(named: Named, fast_math: bool = False, root: Path | None = None) -> Target:
@@ -24,23 +26,25 @@ def target_of(named: Named, fast_math: bool = False, root: Path | None = None) -
     if isinstance(named, Target):
         return named
     root = root or Path.cwd()
-    stages = tuple(_stage(name, root) if isinstance(name, str) else name for name in split(named))
+    stages = tuple(_stage(name, root) for name in split(named))
+    if stages[1:] and not all(stage.gives_graph for stage in stages if isinstance(stage, Target)):
+        raise GrappleError("a back end gives no graph, so it can't be one of several passes")
     if len(stages) == 1 and isinstance(stages[0], Target):
         return stages[0]
     return Passes(stages, root, fast_math)
 
 
-def split(named: Named) -> list[str | Pass]:
+def split(named: Named) -> list[Any]:
     """One entry per pass. `grappler:` takes along the names of its passes, and `exec:` the rest."""
     if named is None:
         return ["default"]
-    if callable(named):
+    if callable(named) or isinstance(named, Backend | Target):
         return [named]
     if not isinstance(named, Iterable):
         raise GrappleError(f"a pass is a name or a callable, not {named!r}")
     if not isinstance(named, str):
         return [stage for part in named for stage in split(part)]
-    start = re.search(r"(?:^|,)\s*exec:", named)
+    start = re.search(r"(?:^|,)\s*(backend:)?exec:", named)
     names: list[str] = []
     for name in map(str.strip, named[: start.start() if start else None].split(",")):
         if names and names[-1].startswith("grappler:") and _is_for_grappler(name):
@@ -53,16 +57,21 @@ def split(named: Named) -> list[str | Pass]:
 def _is_for_grappler(name: str) -> bool:
     if name in OPTIMIZERS or re.match(r"\w+=", name):
         return True
-    return not (name in OWN or ":" in name or name in plugins.names("passes"))
+    return not (name in OWN or ":" in name or is_backend(name) or name in plugins.names("passes"))
 
 
-def _stage(name: str, root: Path) -> str | Pass:
+def _stage(name: Any, root: Path) -> Any:
+    if isinstance(name, type) and issubclass(name, Backend):
+        name = name()
+    if not isinstance(name, str):
+        return Compiler(name) if isinstance(name, Backend) else name
     home, colon, rest = name.partition(":")
     # A path into the checkout stays good in another one if it is relative.
     inside = re.escape(f"{root}{os.sep}")
     if home == "grappler":
         return Grappler.parse(re.sub(f"(?<==){inside}", "", rest).split(",") if colon else (), root)
-    return re.sub(rf"(?:^|(?<=[\s'\":])){inside}(?=[^\s'\"]*\.py\b)", "", name)
+    name = re.sub(rf"(?:^|(?<=[\s'\":])){inside}(?=[^\s'\"]*\.py\b)", "", name)
+    return Compiler(name, root) if is_backend(name) else name
 
 
 def with_grappler_config(named: str, path: str) -> str:
@@ -82,9 +91,10 @@ def root_among(name: str, folders: Iterable[Path]) -> Path:
     """The first of these folders that holds the most of the files and modules that a name needs."""
     wanted: list[str] = []
     for stage in map(str, split(name)):
-        home = stage.removeprefix("graphdef:").rpartition(":")[0]
+        stage = re.sub(r"^(graphdef|backend|onnxruntime):", "", stage)
+        home = stage.rpartition(":")[0]
         if stage.startswith("exec:"):
-            wanted += Command(stage.removeprefix("exec:"), Path()).words
+            wanted += shlex.split(stage.removeprefix("exec:"))
         elif stage.startswith("grappler:"):
             wanted += re.findall(r"=([^,]*)", stage)
         elif home:

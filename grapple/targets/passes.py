@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from grapple import plugins
+from grapple.backends.record import BACKENDS, Backend
 from grapple.errors import GrappleError
 from grapple.model.item import GrapplerItem
 from grapple.passes import BUILT_IN, Pass, Pipeline, Report, default_pipeline
@@ -14,7 +15,7 @@ from grapple.passes.engine.rewriter import Rewrite
 from grapple.targets.command import Command
 from grapple.targets.graph_defs import graph_def_pass
 from grapple.targets.importing import load_object
-from grapple.targets.protocol import AfterEach, Attempt, Target
+from grapple.targets.protocol import AfterEach, Attempt, Remote, Target
 from grapple.verifier.verdict import Verdict
 
 OWN = ("default", "fast-math", *BUILT_IN)
@@ -83,7 +84,7 @@ class Passes(Target):
     def build(self, item: GrapplerItem, after_each: AfterEach | None = None) -> Report:
         return self._pipeline().run(item, self.fuel, after_each)
 
-    def blame(self, report: Report | None, attempt: Attempt) -> Rewrite:
+    def blame(self, report: Report | None, attempt: Attempt, remote: Remote) -> Rewrite:
         """The rewrite that first makes the check fail."""
         if report is None or not report.log:
             return Rewrite(self.name, "", "")
@@ -121,7 +122,7 @@ def _resolve(name: str, root: Path) -> Pass:
     elif name in plugins.names("passes"):
         found = plugins.load("passes", name)
     else:
-        known = [*OWN, *plugins.names("passes"), "grappler"]
+        known = [*OWN, *plugins.names("passes"), "grappler", *BACKENDS]
         guess = "".join(
             f" (did you mean {close!r}?)" for close in get_close_matches(name, known, 1)
         )
@@ -130,6 +131,8 @@ def _resolve(name: str, root: Path) -> Pass:
             "module:function, file.py:function, graphdef:module:function "
             "or 'exec:COMMAND {in} {out}'"
         )
+    if isinstance(found, Backend) or (isinstance(found, type) and issubclass(found, Backend)):
+        raise GrappleError(f"{name!r} is a back end; write backend:{name}")
     if not callable(found):
         raise GrappleError(f"pass {name!r} is not callable")
     stage: Pass = found

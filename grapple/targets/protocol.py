@@ -1,14 +1,16 @@
 """What every target can do. No code outside a target's own file asks which one it has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from grapple.model.item import GrapplerItem
 from grapple.passes import Report
 from grapple.passes.engine.rewriter import Rewrite
+from grapple.verifier.options import Options
 from grapple.verifier.verdict import Verdict
+from grapple.verifier.verification import judge
 
 # Sees the name of each pass that changed the graph, and its result.
 AfterEach: TypeAlias = Callable[[str, GrapplerItem], None]
@@ -23,6 +25,7 @@ class Script(NamedTuple):
 
     template: str
     values: dict[str, Any]
+    item: GrapplerItem | None = None  # what it runs, if not the finding's own
 
 
 class Target(ABC):
@@ -53,6 +56,11 @@ class Target(ABC):
         """Whether it ignores the shape that a Placeholder declares."""
         return False
 
+    @property
+    def gives_graph(self) -> bool:
+        """If not, `build` gives an empty one, and the work is done in `judged`."""
+        return True
+
     @abstractmethod
     def load(self) -> None:
         """Imports its code. Raises a GrappleError if there is no such target."""
@@ -77,8 +85,15 @@ class Target(ABC):
     def build(self, item: GrapplerItem, after_each: AfterEach | None = None) -> Report:
         """Raises a PassError if the target fails."""
 
+    def judged(self, options: Options, before: GrapplerItem, after: GrapplerItem) -> Verdict:
+        return judge(options, before, after)
+
+    def generating(self) -> dict[str, Any]:
+        """The options of `RandomGraphYielder` that suit it. It may have to load to tell."""
+        return {}
+
     @abstractmethod
-    def blame(self, report: Report | None, attempt: Attempt) -> Rewrite:
+    def blame(self, report: Report | None, attempt: Attempt, remote: Remote) -> Rewrite:
         """The smallest part of it to blame."""
 
     @abstractmethod
@@ -87,6 +102,14 @@ class Target(ABC):
 
     def script(self, item: GrapplerItem, verdict: Verdict, remote: Remote) -> Script | None:
         return None
+
+    def products(self, item: GrapplerItem, remote: Remote) -> dict[str, bytes]:
+        """What it makes of an item besides a graph, by file name."""
+        return {}
+
+    def packages(self, remote: Remote) -> Sequence[str]:
+        """Those whose versions a finding records."""
+        return ()
 
     def impact(self, item: GrapplerItem, verdict: Verdict, remote: Remote) -> str:
         """What its own users see of a fault, if that isn't just what we saw."""

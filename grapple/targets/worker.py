@@ -18,7 +18,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn
@@ -27,6 +27,7 @@ from grapple import progress
 from grapple.errors import GrappleError
 from grapple.targets.crashes import Frame, dumped_frames, ending
 
+OUT_OF_TIME = "ran out of time"
 _STARTUP_SECONDS = 300
 _BOOT = (
     "import sys; sys.path[:] = sys.argv[2:]; "
@@ -36,10 +37,13 @@ _BOOT = (
 _QUIET = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "TF_CPP_MIN_LOG_LEVEL": "2"}
 
 _parent: Connection | None = None
+_stage: tuple[str, float] = "", 1
 
 
 class Died(Exception):
     """The worker died or ran out of time. `stage` is the last that it announced."""
+
+    feed: Any = None  # that it was working on, if it said so
 
     def __init__(self, how: str, stage: str, frames: list[Frame] | None = None) -> None:
         super().__init__(how)
@@ -100,20 +104,32 @@ class Worker:
         self, request: Any, seconds: float, on_report: Callable[[Any], None] | None
     ) -> Any:
         self._log.truncate(self._log.seek(0))  # The worker shares this position.
-        stage, limit, process = "", seconds, self._process
+        try:
+            return self._converse(request, seconds, on_report)
+        except Died as death:
+            death.feed = self._feed
+            raise
+
+    def _converse(
+        self, request: Any, seconds: float, on_report: Callable[[Any], None] | None
+    ) -> Any:
+        stage, limit, process, self._feed = "", seconds, self._process, None
+        child, overdue = 0, None
         assert process is not None
         try:
             self._channel.send(request)
             while True:
                 if not self._channel.poll(limit):
-                    raise Died(f"ran out of time after {limit:g} seconds", stage)
+                    overdue = Died(f"{OUT_OF_TIME} after {limit:g} seconds", stage)
+                    if not _kill_fork(child, process.pid) or not self._channel.poll(limit):
+                        raise overdue
                 tag, content = self._channel.recv()
                 if tag == "note":
                     progress.note(content)
                     continue
                 if tag != "stage":
                     break
-                stage, factor, report = content
+                child, stage, factor, report, self._feed = content
                 limit = seconds * factor
                 if report is not None and on_report is not None:
                     on_report(report)
@@ -126,8 +142,10 @@ class Worker:
         except BaseException:
             self._stop()
             raise
-        if tag == "died":
-            raise self._death(content, stage)
+        if overdue and tag != "died":  # It finished just as it was killed.
+            self._stop()
+        if overdue or tag == "died":
+            raise overdue or self._death(content, stage)
         if tag == "raised":
             raise content
         return content
@@ -167,15 +185,38 @@ class Worker:
         self._stop()
 
 
+def _kill_fork(child: int, worker: int) -> bool:
+    """That saves a new start. It does nothing to the worker itself, or to a fork with children."""
+    listings = list(Path(f"/proc/{child}/task").glob("*/children"))
+    with contextlib.suppress(OSError):
+        if child != worker and listings and not any(path.read_text() for path in listings):
+            os.kill(child, signal.SIGKILL)
+            return True
+    return False
+
+
 def in_worker() -> bool:
     return _parent is not None
 
 
-def announce(stage: str, report: Any = None, patience: float = 1) -> None:
+def announce(stage: str, report: Any = None, patience: float = 1, feed: Any = None) -> None:
     """In a worker: says what comes next, and hands over a partial result. `patience` scales the
     time limit for that stage."""
+    global _stage
     if _parent is not None:
-        _parent.send(("stage", (stage, patience, report)))
+        _stage = stage, patience
+        _parent.send(("stage", (os.getpid(), stage, patience, report, feed)))
+
+
+@contextlib.contextmanager
+def announced(stage: str, feed: Any) -> Iterator[None]:
+    """A stage inside another, which is given these feeds."""
+    outer, patience = _stage
+    announce(stage, feed=feed)
+    try:
+        yield
+    finally:
+        announce(outer, patience=patience)
 
 
 def serve(descriptor: int) -> NoReturn:

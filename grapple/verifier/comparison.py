@@ -46,6 +46,7 @@ class Original(Protocol):
 
     is_interpreted: bool
     is_large: bool
+    is_opaque: bool
 
     def can_jump(self) -> bool:
         """Whether it has an op at which a small change can make a large one."""
@@ -307,6 +308,12 @@ def _allow_own_noise(
     suspects: list[_Suspect], original: Original, rewritten: Original, hasty: bool
 ) -> None:
     """A fast algorithm spreads its errors over the whole tensor, also where the result is small."""
+    if rewritten.is_opaque:  # We can't measure its noise, so it gets that of a Winograd.
+        for s in (suspect for suspect in suspects if suspect.is_float):
+            s.allowance = np.fmax(
+                s.allowance, SPREADS * dtypes.limits(s.before.dtype).eps * s.scale
+            )
+        return
     caps = {
         s: _MAX_OWN_ERRORS * dtypes.limits(s.before.dtype).eps * max(s.scale, original.peak())
         for s in suspects

@@ -5,7 +5,6 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from grapple.interpreter.recording import Recorder
 from grapple.interpreter.state import Observer, Scope
 from grapple.model.dtypes import Array, DType
 from grapple.model.nodes import Ref, parse_ref
@@ -36,8 +35,7 @@ class _Tensor(NamedTuple):
 
 
 def _tensors(subject: Subject, trial: Trial, *inner: Observer) -> dict[_Key, _Tensor]:
-    recorder = Recorder(*inner, last=True, in_calls=True)
-    subject.attempt(trial, recorder)
+    recorder = subject.record(trial, *inner)
     found = {(*ref, 0): _Tensor(ref, value) for ref, value in recorder.values.items()}
     for (path, turn), (scope, values) in recorder.calls.items():
         found |= {(path + r.node, r.port, turn): _Tensor(r, x, scope) for r, x in values.items()}

@@ -10,6 +10,9 @@ import numpy as np
 from grapple import ops
 from grapple.errors import (
     AssertionFailedError,
+    CompiledRunError,
+    CompileError,
+    DeclinedError,
     GrappleError,
     LimitError,
     RunError,
@@ -51,7 +54,8 @@ class Judged(NamedTuple):
 class Judge:
     def __init__(self, original: Subject, rewritten: Subject, options: Options) -> None:
         self.original, self.rewritten, self._options = original, rewritten, options
-        self._precision = None if options.precision is None else dtypes.as_dtype(options.precision)
+        declared = options.precision
+        self._precision = rewritten.precision if declared is None else dtypes.as_dtype(declared)
         self._branches = original.branches or rewritten.branches
         # Of the first informative feeds. Without branches, all feeds take that same path.
         self.traces: tuple[Trace | None, Trace | None] | None = None
@@ -71,6 +75,8 @@ class Judge:
     def _reruns(self, trial: Trial, trace: Trace | None) -> tuple[Reruns, Reruns]:
         @cache
         def regions() -> list[Region]:
+            if self.rewritten.is_opaque:
+                return [Region(approximate=self.rewritten.approximates)] * 2
             if self._regions and trial.steps == 1 and not trial.variables:
                 return self._regions
             found = changed_regions(self.original, self.rewritten, trial, self.changes)
@@ -98,7 +104,7 @@ class Judge:
     def trial(self, trial: Trial, watcher: Observer | None = None) -> Judged:
         """`watcher` sees the new graph run."""
         original, rewritten, is_own = self.original, self.rewritten, trial.label == OWN
-        has_effects = original.has_effects or rewritten.has_effects
+        has_effects = (original.has_effects or rewritten.has_effects) and not rewritten.is_opaque
         traced = has_effects and (not self.traces or self._branches)
         try:
             before, old_trace, trial = self._run_original(trial, traced)
@@ -131,12 +137,28 @@ class Judge:
         if verdict.is_fault and verdict.kind != "rounding":
             if not is_own and self._proves_nothing(verdict, trial, before, after, old, new):
                 return Judged(replace(verdict, kind="inconclusive"))
+            if verdict.kind != "dtype" and (
+                why := self._beyond_promise(trial, before, after, old, new)
+            ):
+                return Judged(replace(verdict, kind="inconclusive", message=why))
             verdict = _as_effect(verdict, *((old_trace, new_trace) if traced else stand_ins))
             if self._options.explain and verdict.output:
                 verdict = self._located(verdict, trial, old)
         elif traced and verdict.ok and (doubt := self._hidden_effect(old_trace, new_trace)):
             verdict = self.verdict(*doubt, trial)
         return Judged(verdict, informative)
+
+    def _beyond_promise(
+        self, trial: Trial, before: Outcome, after: Outcome, old: Reruns, new: Reruns
+    ) -> str:
+        """Why a back end may differ here. What no such value reaches must still agree."""
+        cause, is_nonfinite = self.rewritten.beyond_its_promise(trial)
+        if not cause or self._options.tolerate == "exact":
+            return ""
+        found = is_nonfinite and compare(before, after, old, fast_math=True, rewritten=new)
+        if found and found.kind in ("value", "shape", "dtype"):
+            return ""
+        return f"the outputs differ, but {cause}, where back ends vary; give other feeds"
 
     def _located(self, verdict: Verdict, trial: Trial, old: Reruns) -> Verdict:
         found = first_divergence(
@@ -148,6 +170,15 @@ class Judge:
         return replace(verdict, diverges_at=node, diverges_in=function, diverges_turn=turn)
 
     def _rewrite_failed(self, error: GrappleError, trial: Trial, old: Reruns) -> Verdict:
+        if isinstance(error, DeclinedError):
+            return self.verdict("unsupported", str(error), trial)
+        if isinstance(error, CompileError):
+            ran = isinstance(error, CompiledRunError)
+            if ran and (old.is_fragile() or old.tape.undefined):
+                return self.verdict("inconclusive", f"{error}, but so may the original", trial)
+            return self.verdict(
+                "error" if ran else "crash", str(error), trial, crashed_at=error.place
+            )
         if isinstance(error, UnsupportedError):
             return self.verdict("inconclusive", f"the new graph can't be run: {error}", trial)
         is_excused = trial.label != OWN and (type(error) is LimitError or self.is_misshapen(trial))

@@ -80,6 +80,13 @@ def _bias_of_equal_terms(step: Step, inputs: Sequence[Any]) -> float:
     return float(terms**0.5 / 4) if all(is_uniform(x) for x in inputs if _is_float(x)) else 1
 
 
+def _approximation_noise(inputs: Sequence[Any], y: Array, scale: Any) -> Array:
+    """A polynomial is fitted for an absolute error, and reducing its argument rounds too."""
+    size = np.fmax(magnitude(y), 1)
+    argument = magnitude(inputs[0]) if inputs[0].shape == y.shape else 1
+    return np.asarray(np.fmax(size * np.clip(argument, 2, 1e6), 0 if scale is None else scale))
+
+
 class Tape:
     """An observer of the undisturbed run. It keeps the values around each op that can jump."""
 
@@ -181,6 +188,8 @@ class Probe:
             scales = op.call(op.noise, inputs, step.node.attrs)
             if (bias := _bias_of_equal_terms(step, inputs)) > 1:
                 scales = [scale if scale is None else scale * bias for scale in scales]
+        if step.node.op in self._region.approximate:
+            scales = [_approximation_noise(inputs, outputs[0], scales[0])]
         return [
             self._disturbed(step, inputs, y, scale) if _is_float(y) and y.size else y
             for y, scale in zip(outputs, scales)

@@ -119,6 +119,9 @@ class Region(NamedTuple):
     quiet: frozenset[Place] = frozenset()  # Both graphs give them the same inputs.
     exact: frozenset[Place] = frozenset()  # Casts that the other graph dropped: no mere rounding.
     kept: frozenset[Place] = frozenset()  # Both graphs have them, after the change.
+    approximate: frozenset[str] = (
+        frozenset()
+    )  # ops whose error is relative to their input, and to 1
 
 
 def changed_region(

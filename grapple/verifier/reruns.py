@@ -40,6 +40,7 @@ class Reruns:
         self._subject, self._trial, self._trace = subject, trial, trace
         self.region, self._precision = region, precision
         self.is_interpreted, self.is_large = subject.is_interpreted, subject.is_large
+        self.is_opaque = subject.is_opaque
         self.tape = Tape()
         self._idle_modes: set[Mode] = set()
         self._causes: dict[Place, str] = {}

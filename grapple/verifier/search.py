@@ -69,7 +69,7 @@ class Search:
         verdict, notes = first.verdict, list(first.verdict.notes)
         if _is_final(verdict) or isinstance(first.refusal, UnsupportedError | LimitError):
             return verdict
-        if "can't be run" in verdict.message:
+        if verdict.kind == "unsupported" or "can't be run" in verdict.message:
             return verdict
         if self._rewritten is self._original and first.informative:
             return replace(verdict, message="the graph is unchanged")
@@ -104,7 +104,11 @@ class Search:
         return replace(refused, message=f"{refused.message}; give feeds that it takes")
 
     def _trials(self, trials: Trials) -> Iterator[Trial]:
-        yield from trials.search(self._free_variables, self._options.tolerate != "fast-math")
+        tolerate, is_opaque = self._options.tolerate, self._rewritten.is_opaque
+        nonfinite = tolerate == "exact" or not (is_opaque or tolerate == "fast-math")
+        for trial in trials.search(self._free_variables, nonfinite):
+            if not (is_opaque and trial.is_risky):  # Only TensorFlow is sure to wrap around.
+                yield trial
         for trial in trials.more() if self._unrun else ():
             if not self._unrun:
                 break

@@ -13,7 +13,9 @@ from grapple.engines.protocol import Instance
 from grapple.engines.reference import ReferenceEngine
 from grapple.engines.running import prepare
 from grapple.errors import GrappleError
+from grapple.interpreter.recording import Recorder
 from grapple.interpreter.state import Observer
+from grapple.model.dtypes import DType
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import count_nodes, parse_ref
 from grapple.model.order import PLAIN_CALLS
@@ -29,6 +31,10 @@ _STEERING = Trait.FLOW | Trait.CALLS
 
 class Subject:
     """Raises a GrappleError if the item is invalid. `cleanup` ends what it starts."""
+
+    is_opaque = False  # whether only its outputs can be seen
+    approximates: frozenset[str] = frozenset()  # the ops that it computes less exactly
+    precision: DType | None = None  # a narrower type that it computes in
 
     def __init__(self, item: GrapplerItem, engine: str, cleanup: ExitStack) -> None:
         self.item = item
@@ -105,6 +111,16 @@ class Subject:
         except (GrappleError, ValueError, IndexError) as error:  # A probe may call a kernel itself.
             self.last_error = str(error)
             return None
+
+    def record(self, trial: Trial, *inner: Observer) -> Recorder:
+        recorder = Recorder(*inner, last=True, in_calls=True)
+        self.attempt(trial, recorder)
+        return recorder
+
+    def beyond_its_promise(self, trial: Trial) -> tuple[str, bool]:
+        """What the original meets in this trial that this subject needn't get right, and whether
+        that is only a NaN or an infinity."""
+        return "", False
 
 
 def _any_has(names: set[str], traits: Trait) -> bool:

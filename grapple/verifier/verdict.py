@@ -9,7 +9,8 @@ from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
 
 FAULTS = ("nonfinite", "value", "shape", "dtype", "effect", "error", "crash")
-KINDS = ("identical", "rounding", "inconclusive", *FAULTS)
+UNJUDGED = ("inconclusive", "unsupported")
+KINDS = ("identical", "rounding", *UNJUDGED, *FAULTS)
 TOLERATED = {
     "exact": ("identical",),
     "rounding": ("identical", "rounding"),
@@ -62,8 +63,8 @@ class Verdict:
 
     @property
     def is_fault(self) -> bool:
-        """Whether the rewrite was shown wrong. An inconclusive check is neither this nor ok."""
-        return not self.ok and self.kind != "inconclusive"
+        """Whether the rewrite was shown wrong. An unjudged one is neither this nor ok."""
+        return not self.ok and self.kind not in UNJUDGED
 
     def severity(self) -> tuple[bool, bool, bool]:
         return self.is_fault, not self.ok, self.kind != "identical"

@@ -1,15 +1,17 @@
 """`verify`: runs two graphs on the same feeds, and judges what differs."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from grapple.errors import GrappleError
+from grapple.errors import DeclinedError, GrappleError
 from grapple.model.bulk import bulk
 from grapple.model.item import GrapplerItem, as_item
 from grapple.model.nodes import parse_ref
 from grapple.verifier.calls import with_kept_ops, with_signatures
+from grapple.verifier.compiled import Compilation, Compiled
 from grapple.verifier.options import Options
 from grapple.verifier.outcomes import same_bits
 from grapple.verifier.pairing import Pairing
@@ -33,6 +35,23 @@ def judge(options: Options, before: GrapplerItem, after: GrapplerItem) -> Verdic
     one_call = partial(_judge_call, options)
     verdict = with_signatures(one_call(before, after), before, after, one_call)
     return with_kept_ops(verdict, before, after, one_call)
+
+
+def judge_compiled(
+    options: Options, item: GrapplerItem, compile: Callable[[GrapplerItem], Compilation]
+) -> Verdict:
+    """Judges a back end, on each of an item's signatures."""
+
+    def one_call(call: GrapplerItem, _: GrapplerItem) -> Verdict:
+        with bulk(len(call.graph.node)), ExitStack() as cleanup:
+            original = Subject(call, options.engine, cleanup)
+            try:
+                compiled = Compiled(original, compile(call), cleanup)
+            except DeclinedError as error:
+                return Verdict("unsupported", str(error), options.tolerate)
+            return Search(original, compiled, options).run()
+
+    return with_signatures(one_call(item, item), item, item, one_call)
 
 
 def _judge_call(options: Options, before: GrapplerItem, after: GrapplerItem) -> Verdict:

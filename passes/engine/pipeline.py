@@ -67,6 +67,7 @@ class Report:
     log: list[Rewrite] = field(default_factory=list)
     rounds: int = 0
     converged: bool = True  # false if the budget of rounds ran out first
+    is_opaque: bool = False  # true of a back end, whose `item` is empty
 
     def counts(self) -> dict[str, dict[str, int]]:
         """How often each rule of each pass fired."""

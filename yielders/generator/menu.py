@@ -5,12 +5,14 @@ from copy import copy
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from grapple import ops
 from grapple.errors import GrappleError
 from grapple.model import dtypes
 from grapple.model.dtypes import DType
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import Nodes, parse_ref
+from grapple.model.nodes import Form, Nodes, parse_ref
 from grapple.ops import Op, Trait
 from grapple.ops.shapes import is_known
 
@@ -75,8 +77,12 @@ class Menu:
         types: Iterable[Any] | None = None,
         features: Iterable[str] | None = None,
         without: Iterable[str] = (),
+        takes: Mapping[str, Iterable[Any]] | None = None,
     ) -> None:
         chosen = None if op_names is None else _names(op_names)
+        self._takes = {name: set(map(dtypes.as_dtype, ts)) for name, ts in (takes or {}).items()}
+        if takes is not None and chosen is None:
+            chosen = [record.name for record in _records(None) if record.name in takes]
         if features is None:
             features = DEFAULT_FEATURES if chosen is None else _ADD_NO_OPS
         wanted, unwanted, known = (
@@ -137,6 +143,8 @@ class Menu:
                 found.add(node.op)
             if node.attrs.ports and node.op != "Const" and len(self.dtypes) < len(dtypes.DATA):
                 found.update(dtypes.name(t) for t in node.attrs.ports[1] if t not in self.dtype_set)
+            if not self.is_taken(node.attrs):
+                found.add(f"{node.op} of that type")
             if str(node.attrs.get("data_format")).startswith("NC"):
                 found.add("channels-first")
             if node.op == "Placeholder" and not is_known(node.attrs["shape"].dims):
@@ -149,7 +157,15 @@ class Menu:
         return found - self.features
 
     def dtypes_of(self, record: Op) -> list[DType]:
-        return list(filter(self.dtype_set.__contains__, main_dtypes(record)))
+        allowed = self.dtype_set & self._takes.get(record.name, self.dtype_set)
+        return list(filter(allowed.__contains__, main_dtypes(record)))
+
+    def is_taken(self, form: Form) -> bool:
+        """Whether the target has this op for this dtype, as far as that is known."""
+        if (allowed := self._takes.get(form.op)) is None:
+            return True
+        dtype = ops.all_ops()[form.op].signature.main_dtype(form)
+        return not isinstance(dtype, np.dtype) or dtype in allowed
 
     def _narrowed(self, arity: int) -> dict[DType, list[Op]]:
         return {

@@ -26,7 +26,9 @@ class Screen:
     def outputs(self, form: Form, inputs: Sequence[Value]) -> list[Array]:
         """What a node would give, or nothing if it is not to be added."""
         name, allowed = form.op, self._menu.dtype_set
-        if name not in self._menu.allowed or not _fits(form, inputs):
+        if name not in self._menu.allowed or not (
+            self._menu.is_taken(form) and _fits(form, inputs)
+        ):
             return []
         arrays = []
         for x in inputs:

@@ -99,6 +99,11 @@ def scatter_nd(indices: Array, updates: Array, shape: Array, *, bad_indices_poli
     return _scatter(zeros, indices, updates, bad_indices_policy, add=True)
 
 
+def _are_distinct(indices: Array) -> bool:
+    rows = indices.reshape(-1, indices.shape[-1] if indices.ndim > 1 else 1).tolist()
+    return len(set(map(tuple, rows))) == len(rows)
+
+
 def _make_tensor_scatter(d: Draw) -> Sample:
     x = d.operand(min_rank=1)
     depth = d.integer(1, x.ndim)
@@ -121,6 +126,7 @@ def _make_tensor_scatter(d: Draw) -> Sample:
     infer=same_shape,
     imported=_updated_shape,
     make=_make_tensor_scatter,
+    promised=lambda x, indices, updates: _are_distinct(indices),
 )
 def scatter_update(x: Array, indices: Array, updates: Array, *, bad_indices_policy: str) -> Array:
     """Of repeated indices the last one wins, as on TensorFlow's CPU kernel."""

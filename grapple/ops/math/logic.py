@@ -46,12 +46,16 @@ def _shifting(function: Kernel) -> Kernel:
     return lambda x, count: function(x, np.minimum(np.maximum(count, 0), 8 * x.itemsize - 1))
 
 
+def _in_width(x: Array, count: Array) -> bool:
+    return bool(((count >= 0) & (count < 8 * x.itemsize)).all())
+
+
 unary("Invert", np.invert, INTEGERS, Trait.EXACT, inverse="Invert")
 binary("BitwiseAnd", np.bitwise_and, INTEGERS, _SYMMETRIC)
 binary("BitwiseOr", np.bitwise_or, INTEGERS, _SYMMETRIC)
 binary("BitwiseXor", np.bitwise_xor, INTEGERS, _SYMMETRIC)
-binary("LeftShift", _shifting(np.left_shift), INTEGERS, Trait.EXACT)
-binary("RightShift", _shifting(np.right_shift), INTEGERS, Trait.EXACT)
+binary("LeftShift", _shifting(np.left_shift), INTEGERS, Trait.EXACT, promised=_in_width)
+binary("RightShift", _shifting(np.right_shift), INTEGERS, Trait.EXACT, promised=_in_width)
 
 
 def _surely_broadcast(a: Shape, b: Shape) -> bool:
@@ -136,6 +140,7 @@ def _make_clip(d: Draw) -> Sample:
     traits=Trait.EXACT | Trait.ELEMENTWISE | Trait.CLAMPS,
     infer=same_shape,
     make=_make_clip,
+    promised=lambda x, low, high: np.all(low <= high),
 )
 def clip_by_value(x: Array, low: Array, high: Array) -> Computed:
     require(

@@ -191,6 +191,10 @@ def _extreme(name: str, start: int, indices: tuple[DType, ...], outputs: tuple[D
         output_type = d.choice(outputs if d.flip(0.2) else INDICES)
         return Sample(x, d.index(d.axis(x)), output_type=output_type)
 
+    def has_no_tie(x: Array, axis: Array) -> bool:
+        along = _one_axis(x, axis)
+        return bool(((x == bound.reduce(x, along, keepdims=True)).sum(along) == 1).all())
+
     @op(
         name,
         "input: T, dimension: Tidx -> output: output_type",
@@ -204,6 +208,7 @@ def _extreme(name: str, start: int, indices: tuple[DType, ...], outputs: tuple[D
         imported=_imported_extreme,
         make=make,
         defined=lambda x, axis: not (x != x).any(),
+        promised=has_no_tie,
     )
     def kernel(x: Array, axis: Array, *, output_type: DType) -> Computed:
         if dtypes.is_inexact(x.dtype):

@@ -1,0 +1,47 @@
+"""Learns what a back end declines, so that few items are wasted on it.
+
+Each item that is declined casts blame on those of its traits that no accepted item has had.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from grapple import ops
+from grapple.aiming.corpus import Corpus, feature
+from grapple.model import dtypes
+from grapple.yielders.extraction import Recorded
+from grapple.yielders.mutants.attrs import settings
+
+_CONVICTED = 100  # shares of blame; one item gives that many in all
+
+
+def _traits(graph: Recorded) -> Iterator[str]:
+    for node in map(graph.nodes.__getitem__, graph.working):
+        if not ops.find(node.op) or node.attrs.ports is None:
+            continue
+        yield f"{node.op} {[[dtypes.name(t) for t in dict.fromkeys(p)] for p in node.attrs.ports]}"
+        for key, value in settings(node).items():
+            yield from [f"{node.op} {key} {value}"] * isinstance(value, bool | str)
+        for position, ref in enumerate(node.inputs[:3]):
+            if (x := graph.tensors.get(ref)) is not None:
+                is_computed = x.dtype.kind == "i" and graph.nodes[ref.node].op != "Const"
+                yield from [f"{node.op} {position} is computed"] * is_computed
+                yield from [f"{node.op} is empty"] * (not x.size)
+                yield from [f"{node.op} has rank {x.ndim}"] * (x.ndim > 4)
+
+
+def _untried(corpus: Corpus, graph: Recorded) -> set[int]:
+    return set(map(feature, _traits(graph))) - corpus.accepted
+
+
+def is_hopeless(corpus: Corpus, graph: Recorded) -> bool:
+    if not corpus.declined:
+        return False
+    return any(corpus.declined[trait] >= _CONVICTED for trait in _untried(corpus, graph))
+
+
+def news_of(corpus: Corpus, graph: Recorded, is_accepted: bool) -> Corpus:
+    untried = _untried(corpus, graph)
+    if is_accepted:
+        return Corpus(accepted=untried)
+    return Corpus(declined=Counter(dict.fromkeys(untried, -(-_CONVICTED // max(len(untried), 1)))))

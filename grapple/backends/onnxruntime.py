@@ -1,0 +1,115 @@
+"""tf2onnx, and ONNX Runtime on the CPU."""
+
+import logging
+import os
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from grapple.backends.record import (
+    ELEMENTARY_FUNCTIONS,
+    Backend,
+    Liberty,
+    Model,
+    Program,
+    imported,
+)
+from grapple.engines.bridge import tensorflow
+from grapple.errors import CompiledRunError, DeclinedError
+
+OPSET = 18  # the newest that tf2onnx writes
+
+
+class OnnxRuntime(Backend):
+    """The first stage runs on ONNX's own reference evaluator."""
+
+    stages: Sequence[str] = ("converter", "kernels", "converter-optimizer", "optimizations")
+    declines = (
+        r"NOT_IMPLEMENTED|[Nn]ot (yet )?(supported|implemented)|[Uu]nsupported|[Oo]nly .*support"
+        r"|make_sure failure|don't know how to cast|must be Const"
+    )
+    dtypes = ("float32", "float16", "float64", "int8", "int16", "int32", "int64", "uint8", "bool")
+    liberties = (
+        Liberty("onnxruntime/core/mlas/lib: logistic.cpp, tanh.cpp, erf.cpp", ELEMENTARY_FUNCTIONS),
+    )
+    packages = ("tf2onnx", "onnx", "onnxruntime")
+    script = "onnxruntime"
+    rewrite: Callable[[Any], Any] | None = None  # the user's pass
+
+    def __init__(self) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read once, as the library starts.
+        self._runtime = imported("onnxruntime", "onnxruntime")
+        self._runtime.disable_telemetry_events()
+        tensorflow()
+        self._tf2onnx = imported("tf2onnx", "onnxruntime")
+        self._reference = imported("onnx.reference", "onnxruntime")
+        logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
+
+    def _convert(self, model: Model, stages: Sequence[str]) -> Any:
+        """`tf2onnx.convert` would run Grappler first."""
+        tf = tensorflow()
+        inputs, outputs = ([f"{n}:0" for n in names] for names in (model.inputs, model.outputs))
+        with tf.Graph().as_default() as source:
+            tf.import_graph_def(model.graph_def, name="")
+        graph = self._tf2onnx.tfonnx.process_tf_graph(
+            source, opset=OPSET, input_names=inputs, output_names=outputs
+        )
+        if "converter-optimizer" in stages:
+            graph = self._tf2onnx.optimizer.optimize_graph(graph, catch_errors=True)
+        converted = graph.make_model("model")
+        if "pass" in stages and self.rewrite is not None:
+            rewritten = self.rewrite(converted)
+            return converted if rewritten is None else rewritten
+        return converted
+
+    def compile(self, model: Model, stages: Sequence[str]) -> Program:
+        converted = self._convert(model, stages)
+        start = self._session if "kernels" in stages else self._evaluator
+        run, wanted = start(converted, stages), {x.name for x in converted.graph.input}
+        inputs, outputs = ([f"{n}:0" for n in names] for names in (model.inputs, model.outputs))
+        return lambda *xs: run(outputs, {n: x for n, x in zip(inputs, xs) if n in wanted})
+
+    def _session(self, converted: Any, stages: Sequence[str]) -> Any:
+        runtime = self._runtime
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        if "optimizations" not in stages:
+            options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        data = converted.SerializeToString()
+        try:
+            return runtime.InferenceSession(data, options, ["CPUExecutionProvider"]).run
+        except Exception as error:  # Its errors have no base class of their own.
+            if missing := re.search(r"No Op registered for (\w+)", str(error)):
+                raise DeclinedError(f"tf2onnx has no op {missing[1]}") from None
+            raise CompiledRunError(str(error)) from None
+
+    def _evaluator(self, converted: Any, stages: Sequence[str]) -> Any:
+        checker = imported("onnx.checker", "onnxruntime")
+        checker.check_model(converted, full_check=True)
+
+        def run(outputs: list[str], feed: dict[str, Any]) -> Any:
+            try:
+                return self._reference.ReferenceEvaluator(converted).run(outputs, feed)
+            except Exception as error:
+                raise DeclinedError(f"the reference evaluator can't tell: {error}") from None
+
+        return run
+
+    def files(self, model: Model) -> dict[str, bytes]:
+        stages = [stage for stage in self.stages if stage != "pass"]
+        files = {"model.onnx": self._convert(model, stages).SerializeToString()}
+        if self.rewrite is not None:
+            with suppress(Exception):  # That it raises may be the finding.
+                files["rewritten.onnx"] = self._convert(model, self.stages).SerializeToString()
+        return files
+
+
+class OnnxPass(OnnxRuntime):
+    """With a pass from ModelProto to ModelProto before the runtime."""
+
+    stages = (*OnnxRuntime.stages[:-1], "pass", OnnxRuntime.stages[-1])
+
+    def __init__(self, find: Callable[[], Any]) -> None:
+        super().__init__()
+        self.rewrite = find()  # Its module may import the runtime, so that comes first.

@@ -1,0 +1,88 @@
+"""All that grapple knows of one back end."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.resources import files
+from typing import Any, NamedTuple, TypeAlias
+
+from grapple.engines.bridge import tensorflow
+from grapple.errors import GrappleError
+from grapple.model.dtypes import Array
+from grapple.protos import GraphDef
+
+# Takes an array for each input, and gives one for each output.
+Program: TypeAlias = Callable[..., Sequence[Any]]
+
+# The built-in ones: each module, with its class.
+BACKENDS = {"xla": "Xla", "tflite": "TfLite", "onnxruntime": "OnnxRuntime", "openvino": "OpenVino"}
+ELEMENTARY_FUNCTIONS = """
+    Exp Expm1 Log Log1p Pow Sin Cos Tan Asin Acos Atan Atan2 Sinh Cosh Tanh Asinh Acosh Atanh Erf
+    Erfc Sigmoid Softplus Elu Selu Softmax LogSoftmax Xlogy Xlog1py Lgamma Digamma"""
+STATELESS_RANDOM = """
+    StatelessRandomUniform StatelessRandomNormal StatelessTruncatedNormal StatelessRandomUniformInt
+    StatelessRandomUniformV2 StatelessRandomNormalV2 StatelessTruncatedNormalV2
+    StatelessRandomUniformIntV2 StatelessRandomGetKeyCounter StatelessRandomGetAlg
+    StatelessRandomGetKeyCounterAlg"""
+
+
+@dataclass(frozen=True)
+class Model:
+    """An item as a back end gets it: no state, no devices, and Placeholders of known shapes."""
+
+    graph: GraphDef
+    inputs: dict[str, Array]  # by node, each with a value that the original takes
+    outputs: list[str]  # Identity nodes, which nothing reads
+
+    @property
+    def graph_def(self) -> Any:
+        """The graph as TensorFlow's own message."""
+        return tensorflow().compat.v1.GraphDef.FromString(self.graph.SerializeToString())
+
+
+class Liberty(NamedTuple):
+    """A difference from TensorFlow that a back end documents, and so is no fault."""
+
+    source: str
+    approximates: str = ""  # ops whose error is some last bits of 1, and not of the result
+    redraws: str = ""  # ops that give other random numbers, so that nothing can be compared
+    narrows: bool = False  # It computes 64-bit types in 32 bits.
+
+
+class Backend(ABC):
+    """A subclass needs only `compile`. One is made in each worker process."""
+
+    # What can be blamed, in order. `compile` is asked to leave out all that follow some stage.
+    stages: Sequence[str] = ("compiler",)
+    declines = ""  # a regular expression for the errors by which it refuses a graph
+    dtypes: Sequence[str] = ("float32", "int32", "int64", "bool")  # of inputs and outputs
+    liberties: Sequence[Liberty] = ()
+    packages: Sequence[str] = ()  # whose versions a finding records
+    script = ""  # its part of the template for `reproduce.py`
+
+    @abstractmethod
+    def compile(self, model: Model, stages: Sequence[str]) -> Program:
+        """Raises a DeclinedError for a model that it doesn't support. Other errors are faults."""
+
+    def files(self, model: Model) -> dict[str, bytes]:
+        """The converted model, by file name, for a finding."""
+        return {}
+
+    @classmethod
+    def takes(cls) -> Mapping[str, Sequence[str]] | None:
+        """The dtypes for which it has each op, if that is known before a campaign learns more."""
+        table = files(__package__) / "takes" / f"{cls.script}.txt"
+        if not table.is_file():
+            return None
+        rows = (line.split() for line in table.read_text().splitlines() if line[:1] != "#")
+        return {name: types for name, *types in rows}
+
+
+def imported(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise GrappleError(
+            f"{extra} needs its extra ({error}); in grapple's folder, run: pip install '.[{extra}]'"
+        ) from None

@@ -1,0 +1,61 @@
+"""XLA, on the CPU."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from grapple.backends.record import (
+    ELEMENTARY_FUNCTIONS,
+    STATELESS_RANDOM,
+    Backend,
+    Liberty,
+    Model,
+    Program,
+)
+from grapple.engines.bridge import tensorflow, unoptimized_config
+from grapple.model import dtypes as types
+
+
+class Xla(Backend):
+    declines = (
+        r"Detected unsupported operations|[Uu]nimplemented|UNIMPLEMENTED|[Uu]nsupported"
+        r"|not (yet )?(supported|implemented)|must be a compile-time constant|n.t support"
+        r"|[Oo]nly support"
+    )
+    dtypes = tuple(types.name(dtype) for dtype in types.DATA if dtype != types.string)
+    liberties = (
+        Liberty("xla/backends/cpu/codegen/polynomial_approximations.h", ELEMENTARY_FUNCTIONS),
+        Liberty("the note on XLA in the docs of tf.random.stateless_uniform", "", STATELESS_RANDOM),
+    )
+    script = "xla"
+
+    def __init__(self) -> None:
+        tensorflow()
+
+    def compile(self, model: Model, stages: Sequence[str]) -> Program:
+        """In a Session, as eager mode doesn't find the graph's functions."""
+        tf = tensorflow()
+        with tf.Graph().as_default() as graph:
+            inputs = [tf.compat.v1.placeholder(x.dtype, x.shape) for x in model.inputs.values()]
+            outputs = _compiled(model)(*inputs)
+        config = unoptimized_config()
+        config.inter_op_parallelism_threads = -1
+        session = tf.compat.v1.Session(graph=graph, config=config)
+
+        def run(*values: Any) -> Any:
+            return session.run(outputs, dict(zip(inputs, values)))
+
+        run(*model.inputs.values())  # The first run compiles.
+        return run
+
+    def files(self, model: Model) -> dict[str, bytes]:
+        values = map(tensorflow().constant, model.inputs.values())
+        return {"model.hlo": _compiled(model).experimental_get_compiler_ir(*values)().encode()}
+
+
+def _compiled(model: Model) -> Any:
+    tf, outputs = tensorflow(), [f"{name}:0" for name in model.outputs]
+
+    def function(*inputs: Any) -> Any:
+        return tf.import_graph_def(model.graph_def, dict(zip(model.inputs, inputs)), outputs)
+
+    return tf.function(function, jit_compile=True, autograph=False)

@@ -1,0 +1,162 @@
+"""A back end as a target."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from grapple import plugins
+from grapple.analysis.validation import CheckedGraph
+from grapple.backends.lowering import Lowered
+from grapple.backends.record import BACKENDS, Backend, Model
+from grapple.errors import GrappleError
+from grapple.model.item import GrapplerItem
+from grapple.model.nodes import count_nodes, parse_ref
+from grapple.passes import Report
+from grapple.passes.engine.rewriter import Rewrite
+from grapple.protos import GraphDef
+from grapple.targets.command import CommandBackend
+from grapple.targets.compilation import Compilation
+from grapple.targets.importing import load_object
+from grapple.targets.passes import OWN, without_folders
+from grapple.targets.protocol import AfterEach, Attempt, Remote, Script, Target
+from grapple.targets.worker import Died, announce
+from grapple.verifier.options import Options
+from grapple.verifier.verdict import Verdict
+from grapple.verifier.verification import judge_compiled
+
+_NUM_OPS = 10
+
+
+def is_backend(name: str) -> bool:
+    if name in OWN:
+        return False
+    home = name.partition(":")[0]
+    is_named = name in BACKENDS or (home in ("backend", "onnxruntime") and ":" in name)
+    return is_named or (":" not in name and name in plugins.names("backends"))
+
+
+@cache
+def _load(name: str, root: Path) -> Backend:
+    home, _, rest = name.partition(":")
+    if home == "onnxruntime" and rest:
+        with_pass = import_module("grapple.backends.onnxruntime").OnnxPass
+        found = with_pass(partial(load_object, rest, root))
+    elif home in BACKENDS:
+        found = getattr(import_module(f"grapple.backends.{home}"), BACKENDS[home])
+    elif rest.startswith("exec:"):
+        found = CommandBackend(rest.removeprefix("exec:"), root)
+    else:
+        found = load_object(rest, root) if rest else plugins.load("backends", name)
+    found = found() if isinstance(found, type) and issubclass(found, Backend) else found
+    if not isinstance(found, Backend):
+        raise GrappleError(f"{name!r} is no grapple.backends.Backend, but {type(found).__name__}")
+    return found
+
+
+@dataclass(frozen=True)
+class Compiler(Target):
+    given: str | Backend
+    root: Path = Path()
+    depth: int | None = None  # It runs only so many of its stages.
+
+    gives_graph = False
+    judge = "tensorflow"
+
+    @property
+    def name(self) -> str:
+        return self.given if isinstance(self.given, str) else type(self.given).__name__
+
+    @property
+    def is_named(self) -> bool:
+        return isinstance(self.given, str)
+
+    @property
+    def _backend(self) -> Backend:
+        return _load(self.given, self.root) if isinstance(self.given, str) else self.given
+
+    def load(self) -> None:
+        self.programs()
+
+    def programs(self) -> list[Path]:
+        backend = self._backend
+        return backend.programs() if isinstance(backend, CommandBackend) else []
+
+    def strips_debugging(self) -> bool:
+        return True
+
+    def generating(self) -> dict[str, Any]:
+        backend = self._backend
+        return {
+            "num_ops": _NUM_OPS,
+            "features": ("patterns", "blocks"),
+            "dtypes": tuple(backend.dtypes),
+            "takes": backend.takes(),
+        }
+
+    def build(self, item: GrapplerItem, after_each: AfterEach | None = None) -> Report:
+        return Report(item.with_graph(GraphDef()), count_nodes(item.graph), is_opaque=True)
+
+    def judged(self, options: Options, before: GrapplerItem, after: GrapplerItem) -> Verdict:
+        backend = self._backend
+        compile = partial(Compilation, self.name, backend, backend.stages[: self.depth])
+        return judge_compiled(options, before, compile)
+
+    def _facts(self) -> tuple[Sequence[str], Sequence[str], str]:
+        backend = self._backend
+        return tuple(backend.stages), tuple(backend.packages), backend.script
+
+    def blame(self, report: Report | None, attempt: Attempt, remote: Remote) -> Rewrite:
+        """The last stage without which all is well."""
+        stages, suspects = remote(self._facts)[0], list[str]()
+        for depth in range(len(stages), 0, -1):
+            suspects.insert(0, stages[depth - 1])
+            verdict = attempt(replace(self, depth=depth - 1)) if depth > 1 else None
+            if verdict is None or verdict.ok:
+                break
+            if verdict.is_fault:
+                suspects = []
+        return Rewrite(f"{self.name}/{'-or-'.join(suspects)}" if stages[1:] else self.name, "", "")
+
+    def culprit(self, verdict: Verdict) -> str:
+        stage = verdict.blamed_pass.removeprefix(self.name)
+        return without_folders(self.name) + stage
+
+    def packages(self, remote: Remote) -> Sequence[str]:
+        return tuple(remote(self._facts)[1])
+
+    def _files(self, item: GrapplerItem) -> dict[str, bytes]:
+        announce("target")
+        try:
+            return self._backend.files(_model_of(item))
+        except Exception:  # The converter's failure is then the finding.
+            return {}
+
+    def products(self, item: GrapplerItem, remote: Remote) -> dict[str, bytes]:
+        files = {"model.pb": _model_of(item).graph.SerializeToString()}
+        with suppress(Died):
+            files |= remote(self._files, item)
+        return files
+
+    def script(self, item: GrapplerItem, verdict: Verdict, remote: Remote) -> Script | None:
+        if not (part := remote(self._facts)[2]):
+            return None
+        model, (home, _, rest) = _model_of(item), self.name.partition(":")
+        lowered = GrapplerItem(graph=model.graph, feed=model.inputs, fetch=model.outputs)
+        fetch = Lowered(item).fetch
+        values = {
+            "backend": part,
+            "rewrite": rest if home == "onnxruntime" else "",
+            "wrong": fetch.index(verdict.output) if verdict.output in fetch else None,
+        }
+        return Script("backend_script", values, lowered)
+
+
+def _model_of(item: GrapplerItem) -> Model:
+    lowered = Lowered(item)
+    graph = CheckedGraph(item.graph)
+    feed = {name: graph.feed_value(parse_ref(name), x) for name, x in item.feed.items()}
+    return lowered.model(feed, lowered.fetch)[0]
