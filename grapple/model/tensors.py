@@ -10,28 +10,27 @@ from grapple.errors import InvalidGraphError, UnsupportedError
 from grapple.limits import check_tensor_size
 from grapple.model import dtypes
 from grapple.model.dtypes import Array, DType
-from grapple.protos import TensorProto, TensorShapeProto
+from grapple.protos import DataType, TensorProto, TensorShapeProto
 
 # None is an unknown dimension, or in place of the tuple an unknown rank.
 Dims: TypeAlias = tuple[int | None, ...]
 Shape: TypeAlias = Dims | None
 
 # Where each dtype's elements are listed, and the type of that list's entries.
-_LISTS: dict[DType, tuple[str, DType]] = {
-    dtypes.bool_: ("bool_val", dtypes.bool_),
-    dtypes.float16: ("half_val", dtypes.int32),
-    dtypes.bfloat16: ("half_val", dtypes.int32),
-    dtypes.float32: ("float_val", dtypes.float32),
-    dtypes.float64: ("double_val", dtypes.float64),
-    dtypes.complex64: ("scomplex_val", dtypes.float32),
-    dtypes.complex128: ("dcomplex_val", dtypes.float64),
-    dtypes.int64: ("int64_val", dtypes.int64),
-    dtypes.uint32: ("uint32_val", dtypes.uint32),
-    dtypes.uint64: ("uint64_val", dtypes.uint64),
-    dtypes.string: ("string_val", dtypes.string),
+_LISTS: dict[int, tuple[str, DType]] = {
+    DataType.DT_BOOL: ("bool_val", dtypes.bool_),
+    DataType.DT_HALF: ("half_val", dtypes.int32),
+    DataType.DT_BFLOAT16: ("half_val", dtypes.int32),
+    DataType.DT_FLOAT: ("float_val", dtypes.float32),
+    DataType.DT_DOUBLE: ("double_val", dtypes.float64),
+    DataType.DT_COMPLEX64: ("scomplex_val", dtypes.float32),
+    DataType.DT_COMPLEX128: ("dcomplex_val", dtypes.float64),
+    DataType.DT_INT64: ("int64_val", dtypes.int64),
+    DataType.DT_UINT32: ("uint32_val", dtypes.uint32),
+    DataType.DT_UINT64: ("uint64_val", dtypes.uint64),
+    DataType.DT_STRING: ("string_val", dtypes.string),
 }
 _INT_LIST = ("int_val", dtypes.int32)
-_NUMBERS = frozenset(dtypes.NUMBERS)
 _MAX_LISTED = 16  # Up to here a tensor is written as numbers that a person can read.
 _MAX_EXPANDED = 4096  # Past here a tensor of one repeated value stays a view of that value.
 
@@ -92,7 +91,7 @@ def decode_tensor(proto: TensorProto) -> Array:
 
 
 def _listed(proto: TensorProto, dtype: DType) -> Array:
-    field, entry = _LISTS.get(dtype, _INT_LIST)
+    field, entry = _LISTS.get(proto.dtype, _INT_LIST)
     flat = np.array(getattr(proto, field)[:], entry)
     if entry is dtype:
         return flat
@@ -123,7 +122,7 @@ def encode_tensor(array: Array, proto: TensorProto) -> None:
     proto.dtype = dtypes.NUMBER_OF[array.dtype]
     encode_shape(array.shape, proto.tensor_shape)
     dtype = array.dtype
-    field, entry = _LISTS.get(dtype, _INT_LIST)
+    field, entry = _LISTS.get(proto.dtype, _INT_LIST)
     if array.size > _MAX_LISTED and field != "string_val":
         if not is_uniform(array):
             proto.tensor_content = array.tobytes()
@@ -150,7 +149,8 @@ def as_tensor(value: Any, dtype: DType | None = None) -> Array:
     """
     typed = isinstance(value, (np.ndarray, np.generic))
     array = np.asarray(value)
-    if typed and (dtype is None or dtype is array.dtype) and array.dtype in _NUMBERS:
+    as_given = typed and (dtype is None or dtype is array.dtype)
+    if as_given and array.dtype.kind != "O" and dtypes.is_data(array.dtype):
         return array
     if array.dtype.kind in "SUO":
         if dtype is not None and dtype != dtypes.string:

@@ -24,7 +24,7 @@ def test_the_module_is_the_same_command_and_loads_no_layer_that_it_does_not_need
     loaded = {line.rpartition("|")[2].strip() for line in err.decode().splitlines()}
     assert "numpy" in loaded
     heavy = {"grapple.ops", "networkx", "scipy", "rich", "hypothesis", "jinja2", "tensorflow"}
-    assert loaded.isdisjoint(heavy)
+    assert loaded.isdisjoint({*heavy, "ml_dtypes"})
 
 
 @pytest.mark.parametrize(

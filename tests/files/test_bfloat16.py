@@ -1,0 +1,36 @@
+"""bfloat16 loads on first use, so each way to meet it first needs a process of its own."""
+
+import subprocess
+import sys
+
+import pytest
+
+PREAMBLE = """
+import sys
+import numpy as np
+from grapple.model import dtypes, tensors
+from grapple.protos import DataType, TensorProto
+
+assert "ml_dtypes" not in sys.modules
+
+def theirs():
+    import ml_dtypes
+    return np.dtype(ml_dtypes.bfloat16)
+"""
+
+
+@pytest.mark.parametrize(
+    "claim",
+    [
+        "dtypes.bfloat16 == theirs()",
+        "dtypes.FLOATS == (np.float32, np.float64, np.float16, theirs())",
+        "dtypes.as_dtype('bfloat16') == theirs()",
+        "dtypes.as_dtype(theirs().type) == theirs()",
+        "dtypes.is_inexact(theirs()) and dtypes.is_data(theirs())",
+        "dtypes.NUMBER_OF[theirs()] == DataType.DT_BFLOAT16",
+        "tensors.decode_tensor(TensorProto(dtype='DT_BFLOAT16', half_val=[0x3FC0])) == 1.5",
+        "not dtypes.is_data(np.dtype('V2')) and 'ml_dtypes' not in sys.modules",
+    ],
+)
+def test_the_first_use(claim):
+    subprocess.run([sys.executable, "-c", f"{PREAMBLE}\nassert {claim}"], check=True)
