@@ -26,6 +26,11 @@ SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 _KINDS: tuple[type[Stored], ...] = (MetaGraphDef, SavedModel, GraphDef)
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _FIRST_FIELD = re.compile(r"(?:\s|#[^\n]*+)*+(\w*)")
+_BRACKET_OR_PROSE = re.compile(
+    r"""(?P<opens>[{<]) | (?P<closes>[}>])
+    | "(?:[^"\\\n]++|\\.)*+"? | '(?:[^'\\\n]++|\\.)*+'? | \#.*""",
+    re.VERBOSE,
+)
 _OP_NAME = re.compile(r"\w[\w>./-]*")
 
 
@@ -118,6 +123,18 @@ class _OurTypes:
         return pool.FindMessageTypeByName(ours)
 
 
+def _check_depth(text: str) -> None:
+    """The parser recurses, and has no limit of its own in a protobuf that fits TensorFlow 2.19."""
+    depth = 1
+    for match in _BRACKET_OR_PROSE.finditer(text):
+        if match.lastgroup:
+            depth += 1 if match.lastgroup == "opens" else -1
+            if depth > MAX_MESSAGE_DEPTH:
+                raise LimitError(
+                    f"its messages are nested over {MAX_MESSAGE_DEPTH} deep, the limit"
+                )
+
+
 def _parse_text(data: bytes) -> Stored:
     try:
         text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
@@ -132,16 +149,11 @@ def _parse_text(data: bytes) -> Stored:
     kind = next((kind for kind in _KINDS if first[1] in kind.DESCRIPTOR.fields_by_name), None)
     if kind is None:
         raise FileError(f"not a GraphDef, a MetaGraphDef or a SavedModel: it starts {start!r}")
+    _check_depth(text)
     pool: Any = _OurTypes()
     try:
-        message = text_format.Parse(
-            text, kind(), descriptor_pool=pool, max_recursion_depth=MAX_MESSAGE_DEPTH
-        )
+        message = text_format.Parse(text, kind(), descriptor_pool=pool)
     except (text_format.ParseError, ValueError, TypeError, OverflowError) as error:
-        if str(error).startswith("Message too deep"):
-            raise LimitError(
-                f"its messages are nested over {MAX_MESSAGE_DEPTH} deep, the limit"
-            ) from None
         place = re.sub(r"^(\d+):(\d+) : ", r"line \1, column \2: ", str(error))
         detail = place if len(place) < 300 else f"{place[:150]} ... {place[-150:]}"
         raise FileError(f"not a valid {kind.DESCRIPTOR.name}, or cut short: {detail}") from None

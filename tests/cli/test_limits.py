@@ -12,7 +12,7 @@ import pytest
 import grapple
 from grapple import limits
 from grapple.expr import assemble, const, function, graph, item, op, placeholder
-from grapple.protos import GraphDef, MetaGraphDef
+from grapple.protos import AttrValue, GraphDef, MetaGraphDef
 from tests.cli import samples
 
 TERABYTE = [2**19, 2**19]  # of float32
@@ -28,7 +28,8 @@ def test_the_manual_states_each_limit():
 
 def declared_constant():
     value = {"dtype": "DT_FLOAT", "tensor_shape": {"dim": [{"size": n} for n in TERABYTE]}}
-    attrs = {"dtype": {"type": "DT_FLOAT"}, "value": {"tensor": {**value, "float_val": [1, 2]}}}
+    value["float_val"] = [1, 2]
+    attrs = {"dtype": AttrValue(type="DT_FLOAT"), "value": AttrValue(tensor=value)}
     return GraphDef(node=[{"name": "c", "op": "Const", "attr": attrs}])
 
 
@@ -137,6 +138,15 @@ def test_nested_messages(cli, refused):
     cli("yield - -o a.pb", stdin=nested((limits.MAX_MESSAGE_DEPTH - 2) // 3))
     cli("show a.pb")
     assert refused("show -", stdin=nested(5000)).endswith("nested over 96 deep, the limit")
+    assert refused("show -", stdin=nested(32)).endswith("nested over 96 deep, the limit")
+    angled = nested(5000).replace(b"{", b'< name: "}" # >\n').replace(b" }", b" >")
+    assert refused("show -", stdin=angled).endswith("nested over 96 deep, the limit")
+
+
+def test_brackets_in_strings_and_comments_are_no_nesting(cli):
+    many = "{<" * 100
+    notes = f"""attr {{ key: "_a" value {{ s: "\\"{many}" '\\'{many}' }} }}"""
+    cli("show -", stdin=f'node {{ name: "n" op: "Custom" # {many}\n {notes} }}'.encode())
 
 
 def calls(depth, width=1):

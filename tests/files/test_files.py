@@ -20,7 +20,7 @@ from grapple.files.arrays import read_arrays, serialize_arrays
 from grapple.files.item_format import FORMAT_VERSION, to_meta_graph
 from grapple.files.writing import serialize
 from grapple.model import dtypes, tensors
-from grapple.protos import GraphDef, MetaGraphDef
+from grapple.protos import AttrValue, GraphDef, MetaGraphDef
 from grapple.targets.grappler import Grappler, _cluster
 from grapple.yielders import FileInputYielder, RandomGraphYielder, TrivialTestGraphInputYielder
 
@@ -164,7 +164,7 @@ def test_the_output_of_a_faulty_pass_can_be_saved(tmp_path, suffix, nodes):
 
 def test_an_unknown_op_and_an_unknown_field_are_kept(tmp_path):
     original = staged()
-    node = original.graph.node.add(name="custom", op="Custom", attr={"k": {"s": b"\xff"}})
+    node = original.graph.node.add(name="custom", op="Custom", attr={"k": AttrValue(s=b"\xff")})
     assert reloaded(original, tmp_path / "a.pbtxt") == original
     node.MergeFromString(b"\xf8\x07\x01")  # field 127
     assert reloaded(original, tmp_path / "a.pb") == original
@@ -186,7 +186,7 @@ def test_another_process_writes_the_same_bytes(tmp_path):
 
 
 def test_the_order_of_attrs_is_not_in_the_bytes():
-    attrs = [(key, {"i": 1}) for key in "abcdefgh"]
+    attrs = [(key, AttrValue(i=1)) for key in "abcdefgh"]
     items = [
         grapple.GrapplerItem(graph=GraphDef(node=[{"name": "n", "op": "A", "attr": dict(order)}]))
         for order in (attrs, attrs[::-1])
