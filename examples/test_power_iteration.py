@@ -2,13 +2,18 @@ import re
 import subprocess
 import sys
 from collections import defaultdict
+from importlib.util import module_from_spec, spec_from_file_location
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
 import typer
 
-from examples import power_iteration
+# By its path, as the reported mistakes in ../shared have a module called `examples` too.
+SPEC = spec_from_file_location("power_iteration", Path(__file__).with_name("power_iteration.py"))
+power_iteration = module_from_spec(SPEC)
+SPEC.loader.exec_module(power_iteration)
 
 ROUND = re.compile(r"(\d{6})/(\d{6}) lambda = (\S+) x = \[(\S+) (\S+)\] y = \[(\S+) (\S+)\]")
 
