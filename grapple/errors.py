@@ -26,7 +26,7 @@ class StepLimitError(LimitError):
 
 
 class UnsupportedError(GrappleError):
-    """The graph may be fine, but the reference engine can't run this op, attr or dtype."""
+    """The graph may be fine, but the engine can't run this op, attr or dtype."""
 
 
 class RunError(GrappleError):

@@ -23,6 +23,12 @@ def tensorflow() -> Any:
     return tf
 
 
+def is_older_than(release: str) -> bool:
+    """Whether this TensorFlow came before a release such as "2.20"."""
+    ours, other = ([*map(int, text.split(".")[:2])] for text in (tensorflow().__version__, release))
+    return ours < other
+
+
 def has_onednn() -> bool:
     tensorflow()
     return bool(import_module("tensorflow.python.util._pywrap_util_port").IsMklEnabled())

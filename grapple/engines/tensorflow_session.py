@@ -7,21 +7,43 @@ from typing import Any
 import numpy as np
 
 from grapple import ops
-from grapple.engines.bridge import all_node_defs, error_text, tensorflow, unoptimized_config
+from grapple.engines.bridge import (
+    all_node_defs,
+    error_text,
+    is_older_than,
+    tensorflow,
+    unoptimized_config,
+)
 from grapple.errors import (
     AssertionFailedError,
     InvalidGraphError,
     OutOfRangeError,
     RunError,
     StepLimitError,
+    UnsupportedError,
 )
 from grapple.limits import MAX_TENSORFLOW_SECONDS
 from grapple.model.nodes import parse_ref
+from grapple.model.tensors import decode_tensor
 from grapple.ops import Trait
 from grapple.protos import GraphDef
 
 _BLOCKED_SECONDS = 10  # the time limit of a run that could be waiting on a queue
 _MAX_CPUS = 64
+
+
+def _refuse_negative_permutations(graph: GraphDef) -> None:
+    """Before TensorFlow 2.20, such a Transpose aborts the process."""
+    for nodes in graph.node, *(function.node_def for function in graph.library.function):
+        constants = {node.name: node for node in nodes if node.op == "Const"}
+        for node in nodes:
+            if node.op in ("Transpose", "ConjugateTranspose") and len(node.input) > 1:
+                perm = constants.get(node.input[1].partition(":")[0])
+                if perm is not None and (decode_tensor(perm.attr["value"].tensor) < 0).any():
+                    raise UnsupportedError(
+                        f"node {node.name!r} ({node.op}): a negative axis in a permutation needs "
+                        "TensorFlow 2.20 or later"
+                    )
 
 
 class TensorFlowGraph:
@@ -67,6 +89,8 @@ class TensorFlowGraph:
                 tf.import_graph_def(graph_def, name="")
         except (ValueError, TypeError, tf.errors.OpError) as error:
             raise InvalidGraphError(f"TensorFlow refuses the graph: {error_text(error)}") from None
+        if is_older_than("2.20"):
+            _refuse_negative_permutations(graph)
 
     def element(self, name: str) -> Any:
         """The tensor of this name, or the op if it has no outputs or the name starts with `^`."""

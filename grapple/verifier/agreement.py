@@ -47,7 +47,9 @@ def compare_engines(
             if isinstance(on_second(), GrappleError):
                 return Verdict("inconclusive", f"both engines refuse the graph: {error}")
             return Verdict("error", f"only the {first} engine refuses the graph: {error}")
-        if isinstance(theirs := on_second(), GrappleError):
+        if isinstance(theirs := on_second(), UnsupportedError):
+            return Verdict("inconclusive", str(theirs))
+        if isinstance(theirs, GrappleError):
             return Verdict("error", f"only the {first} engine runs the graph: {theirs}")
         found = compare(mine, theirs, Reruns(ours, trial, trace), fast_math=False)
     if found is None:
