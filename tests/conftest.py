@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.older_tensorflow import need_of
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Its default varies by CPU, and decides which kernels and fusions TensorFlow has.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
@@ -15,6 +17,15 @@ settings.load_profile("grapple")
 @pytest.fixture(scope="session")
 def tf():
     return pytest.importorskip("tensorflow", reason="TensorFlow is not installed")
+
+
+def pytest_runtest_setup(item):
+    if need := need_of(item.nodeid):
+        from grapple.engines.bridge import is_older_than
+
+        pytest.importorskip("tensorflow", reason="TensorFlow is not installed")
+        if is_older_than(need[0]):
+            pytest.skip("before TensorFlow {}, {}".format(*need))
 
 
 @pytest.fixture(scope="session")

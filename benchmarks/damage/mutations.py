@@ -1,7 +1,7 @@
 """Small random changes to bytes, to text and to the fields of a message."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableSequence
 from random import Random
 from typing import Any
 
@@ -60,7 +60,7 @@ def _fields(root: Message) -> Iterator[tuple[Message, FieldDescriptor]]:
             if _is_map(field):
                 pending += [value[key] for key in sorted(value) if isinstance(value[key], Message)]
             elif field.message_type:
-                pending += value if field.is_repeated else [value]
+                pending += [value] if isinstance(value, Message) else value
 
 
 def _is_map(field: FieldDescriptor) -> bool:
@@ -82,7 +82,7 @@ def mutate_fields(root: Message, rng: Random) -> None:
         message.ClearField(field.name)
     elif _is_map(field):
         _mutate_map(value, peer, rng)
-    elif field.is_repeated:
+    elif isinstance(value, MutableSequence):
         _mutate_list(value, peer, field, rng)
     elif field.message_type:
         value.ParseFromString(peer.SerializeToString())

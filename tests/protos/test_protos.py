@@ -40,21 +40,37 @@ def theirs(tf):
 
 
 def oneof_name(field):
-    """An `optional` field is in a oneof of its own, which shows in neither bytes nor text."""
+    """A oneof of one field, such as an `optional` one, shows in neither bytes nor text."""
     oneof = field.containing_oneof
-    return oneof.name if oneof and oneof.name != f"_{field.name}" else None
+    return oneof.name if oneof and len(oneof.fields) > 1 else None
+
+
+def is_packed(field, proto):
+    if proto.label != proto.LABEL_REPEATED or field.cpp_type in (
+        field.CPPTYPE_STRING,
+        field.CPPTYPE_MESSAGE,
+    ):
+        return False
+    if proto.options.HasField("packed"):
+        return proto.options.packed
+    return (
+        descriptor_pb2.FileDescriptorProto.FromString(
+            field.containing_type.file.serialized_pb
+        ).syntax
+        == "proto3"
+    )
 
 
 def layout(message):
     proto = descriptor_pb2.DescriptorProto()
     message.CopyToProto(proto)
-    labels = {field.name: field.label for field in proto.field}
+    fields = {field.name: field for field in proto.field}
     return {
         field.name: (
             field.number,
             field.type,
-            labels[field.name],
-            field.is_packed,
+            fields[field.name].label,
+            is_packed(field, fields[field.name]),
             field.has_presence or message.GetOptions().map_entry,
             oneof_name(field),
             (kind := field.message_type or field.enum_type) and short_name(kind),
@@ -63,17 +79,21 @@ def layout(message):
     }
 
 
-def test_messages_equal_tensorflows(theirs):
-    assert len(MESSAGES) > 50
-    for message in MESSAGES:
-        assert layout(message) == layout(theirs(message)), message.full_name
+def members(descriptor):
+    if hasattr(descriptor, "values"):
+        return {(value.name, value.number) for value in descriptor.values}
+    return set(layout(descriptor).items())
 
 
-def test_enums_equal_tensorflows(theirs):
-    assert len(ENUMS) > 5
-    for enum in ENUMS:
-        ours, twin = ({v.name: v.number for v in e.values} for e in (enum, theirs(enum)))
-        assert ours == twin, enum.full_name
+def test_we_have_each_field_and_value_of_tensorflows(theirs):
+    assert len(MESSAGES) > 50 and len(ENUMS) > 5
+    for ours in MESSAGES + ENUMS:
+        assert members(ours) >= members(theirs(ours)), ours.full_name
+
+
+def test_we_have_nothing_that_tensorflow_lacks(theirs):
+    for ours in MESSAGES + ENUMS:
+        assert members(ours) <= members(theirs(ours)), ours.full_name
 
 
 def test_no_message_needs_a_type_of_tensorflows():
@@ -98,23 +118,25 @@ def filled(message, depth):
             continue
         value = filled(inner, depth - 1) if inner else sample(field)
         if inner and inner.GetOptions().map_entry:
-            values[field.name] = {value["key"]: value.get("value", {})}
+            entry = message_factory.GetMessageClass(inner)(**value)
+            values[field.name] = {entry.key: entry.value}
         else:
             repeated = field.default_value == [] or not (field.has_presence or inner is None)
             values[field.name] = [value, value] if repeated else value
     return values
 
 
-def test_bytes_and_text_are_interchangeable(theirs):
+@pytest.mark.parametrize("way", ["from ours", "to ours"])
+def test_bytes_and_text_are_interchangeable(theirs, way):
     for descriptor in MESSAGES:
         ours, twin = map(message_factory.GetMessageClass, (descriptor, theirs(descriptor)))
-        for writer, reader in ((ours, twin), (twin, ours)):
-            written = writer(**filled(writer.DESCRIPTOR, 2))
-            data = written.SerializeToString(deterministic=True)
-            text = text_format.MessageToString(written)
-            assert data or not descriptor.fields, descriptor.full_name
-            assert text_format.MessageToString(reader.FromString(data)) == text
-            assert text_format.Parse(text, reader()).SerializeToString(deterministic=True) == data
+        writer, reader = (ours, twin) if way == "from ours" else (twin, ours)
+        written = writer(**filled(writer.DESCRIPTOR, 2))
+        data = written.SerializeToString(deterministic=True)
+        text = text_format.MessageToString(written)
+        assert data or not descriptor.fields, descriptor.full_name
+        assert text_format.MessageToString(reader.FromString(data)) == text
+        assert text_format.Parse(text, reader()).SerializeToString(deterministic=True) == data
 
 
 @pytest.mark.parametrize("order", ["grapple.protos, tensorflow", "tensorflow, grapple.protos"])

@@ -9,7 +9,7 @@ import pytest
 
 import grapple
 from grapple import GrappleError
-from grapple.engines.bridge import all_node_defs
+from grapple.engines.bridge import all_node_defs, is_older_than
 from grapple.expr import item, op, placeholder
 from grapple.files.item_format import from_meta_graph
 from grapple.files.reading import parse
@@ -17,6 +17,7 @@ from grapple.files.writing import serialize
 from grapple.rules import rule, variables
 from grapple.verifier.agreement import check_engines
 from grapple.yielders import RandomGraphYielder
+from tests.older_tensorflow import KERNELS_CHANGED_IN_2_22
 
 
 def first(count, **options):
@@ -79,7 +80,18 @@ def test_items_survive_saving(items, text):
 
 
 def test_tensorflow_agrees(tf, items):
-    assert [str(v) for v in map(check_engines, items[:120]) if v.is_fault] == []
+    changed = KERNELS_CHANGED_IN_2_22 if is_older_than("2.22") else set()
+    comparable = [one for one in items[:120] if not op_names([one]) & changed]
+    assert len(comparable) > 90
+    assert [str(v) for v in map(check_engines, comparable) if v.is_fault] == []
+
+
+def test_a_negative_axis_in_a_permutation_never_aborts_tensorflow(tf):
+    verdict = check_engines(item(op.Transpose(placeholder("x", [2, 3]), [-1, 0])))
+    if is_older_than("2.20"):
+        assert verdict.kind == "inconclusive" and "TensorFlow 2.20" in str(verdict)
+    else:
+        assert verdict.kind == "identical"
 
 
 def test_only_the_chosen_ops_and_dtypes():
