@@ -58,9 +58,9 @@ class DeclinedError(GrappleError):
 
 
 class CompileError(PassError):
-    """A back end broke down on a graph. `place` is a word for where, or for the kind of error."""
+    """A back end broke down on a graph. `place` is a word for where."""
 
-    def __init__(self, message: str, place: str = "") -> None:
+    def __init__(self, message: str, place: str = "back-end") -> None:
         super().__init__(message)
         self.place = place
 

@@ -35,10 +35,15 @@ def opset() -> Any:
     return ops
 
 
-def _traced(num_ops: int, seed: int) -> Any:
+def _traced(num_ops: int, seed: int, **options: Any) -> Any:
     random.seed(seed)
     generator = model_gen(
-        opset(), "symbolic-cinit", max_nodes=num_ops, seed=seed, max_elem_per_tensor=2**16
+        opset(),
+        "symbolic-cinit",
+        max_nodes=num_ops,
+        seed=seed,
+        max_elem_per_tensor=2**16,
+        **options,
     )
     return TracedModel.from_gir(generator.make_concrete()).concrete_net()
 
@@ -47,15 +52,21 @@ def generate(num_ops: int, seed: int) -> None:
     _traced(num_ops, seed).graph.as_graph_def()
 
 
-def fuzz(num_ops: int, seed: int) -> bool:
-    """Whether Grappler preserved the outputs of one new model."""
-    function = _traced(num_ops, seed)
+def case(num_ops: int, seed: int, narrow: bool = False) -> tuple[Any, dict[str, Any], list[str]]:
+    """A GraphDef, its feeds and its fetches. With `narrow`, of the dtypes that TFLite has."""
+    options = {"dtype_choices": ["float32", "int32", "int64", "bool"]} if narrow else {}
+    function = _traced(num_ops, seed, **options)
     if function.captured_inputs:  # A GraphDef can't run without its layers' weights.
         function = convert_variables_to_constants_v2(function)
     graph = function.graph.as_graph_def()
     draw = np.random.default_rng(seed).standard_normal
     feed = {x.name: np.asarray(draw(x.shape), x.dtype.as_numpy_dtype) for x in function.inputs}
-    fetch = [y.name for y in function.outputs]
+    return graph, feed, [y.name for y in function.outputs]
+
+
+def fuzz(num_ops: int, seed: int) -> bool:
+    """Whether Grappler preserved the outputs of one new model."""
+    graph, feed, fetch = case(num_ops, seed)
     graphs = graph, _optimized(graph, [*feed, *fetch])
     before, after = (_run(g, feed, fetch) for g in graphs)
     return all(

@@ -11,6 +11,7 @@ from grapple.passes import Report
 from grapple.reducer.causes import SCAFFOLDING
 from grapple.targets.checking import Check, is_rewritten
 from grapple.yielders.extraction import Recorded
+from grapple.yielders.generator.menu import Menu
 from grapple.yielders.mutants.plainer import with_smaller_sizes
 
 CRASH = "crash"
@@ -56,7 +57,11 @@ def firing(item: GrapplerItem, report: Report, arcs: set[Arc] | None = None) -> 
 
 
 def pieces(
-    whole: Recorded, seen: Firing, centres: Sequence[str], call: Callable[[GrapplerItem], Firing]
+    whole: Recorded,
+    seen: Firing,
+    centres: Sequence[str],
+    call: Callable[[GrapplerItem], Firing],
+    menu: Menu,
 ) -> Iterator[tuple[Recorded, Firing]]:
     """For each of these nodes, a small part of the graph in which it meets the same fate."""
     shaped = any(node.op == "EnsureShape" for node in whole.order)
@@ -71,6 +76,8 @@ def pieces(
         except GrappleError:
             return None
         if not part.is_informative or part.hazards > whole.hazards:
+            return None
+        if not menu.excess(part.item, part.nodes) <= menu.excess(whole.item, whole.nodes):
             return None
         return fired(part, centre)
 

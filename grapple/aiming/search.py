@@ -203,7 +203,9 @@ class Search:
         most = 40 if pick.origin == "example" else 2
         chosen = unseen[:most] or found[: d.flip(0.3 if pick.is_new else 0.1)]
         self._is_new({feature(site) for site, _ in chosen})
-        cut = list(pieces(whole, pick.firing, [name for _, name in chosen], self._call))
+        cut = list(
+            pieces(whole, pick.firing, [name for _, name in chosen], self._call, self._seeds.menu)
+        )
         for part, firing in cut:
             self.keep(part, firing.way)
         # The rest of a block may matter to a mistake.

@@ -41,7 +41,6 @@ class OnnxRuntime(Backend):
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read once, as the library starts.
         self._runtime = imported("onnxruntime", "onnxruntime")
         self._runtime.disable_telemetry_events()
-        tensorflow()
         self._tf2onnx = imported("tf2onnx", "onnxruntime")
         self._reference = imported("onnx.reference", "onnxruntime")
         logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)

@@ -89,9 +89,15 @@ class OpenVino(Backend):
 
 
 def _positions(converted: Any, model: Model) -> list[int]:
-    """An output that turns out to be an input has only that one's name."""
+    """An output that turns out to be an input loses its name, and a constant one is dropped."""
     named = _by_name(converted.outputs)
-    return [named.get(name, position) for position, name in enumerate(model.outputs)]
+    lost = [name for name in model.outputs if name not in named]
+    spare = [
+        i for i, port in enumerate(converted.outputs) if not _by_name([port]).keys() & model.outputs
+    ]
+    if lost and not len(lost) == len(spare) == 1:
+        raise DeclinedError("it renames outputs that it needn't compute")
+    return [named[name] if name in named else spare[0] for name in model.outputs]
 
 
 def _by_name(ports: Sequence[Any]) -> dict[str, int]:

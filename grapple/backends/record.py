@@ -1,5 +1,6 @@
 """All that grapple knows of one back end."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -80,6 +81,7 @@ class Backend(ABC):
 
 
 def imported(module: str, extra: str) -> Any:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     try:
         return import_module(module)
     except ImportError as error:

@@ -41,7 +41,7 @@ class TfLite(Backend):
 
     def __init__(self) -> None:
         self._litert = imported("ai_edge_litert.interpreter", "tflite")
-        self._converter = tensorflow().lite.TFLiteConverter
+        self._converter = imported("tensorflow", "tflite").lite.TFLiteConverter
 
     def _convert(self, model: Model) -> bytes:
         tf = tensorflow()

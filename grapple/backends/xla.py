@@ -10,6 +10,7 @@ from grapple.backends.record import (
     Liberty,
     Model,
     Program,
+    imported,
 )
 from grapple.engines.bridge import tensorflow, unoptimized_config
 from grapple.model import dtypes as types
@@ -19,7 +20,7 @@ class Xla(Backend):
     declines = (
         r"Detected unsupported operations|[Uu]nimplemented|UNIMPLEMENTED|[Uu]nsupported"
         r"|not (yet )?(supported|implemented)|must be a compile-time constant|n.t support"
-        r"|[Oo]nly support"
+        r"|[Oo]nly (support|implemented)"
     )
     dtypes = tuple(types.name(dtype) for dtype in types.DATA if dtype != types.string)
     liberties = (
@@ -29,7 +30,7 @@ class Xla(Backend):
     script = "xla"
 
     def __init__(self) -> None:
-        tensorflow()
+        imported("tensorflow", "xla")
 
     def compile(self, model: Model, stages: Sequence[str]) -> Program:
         """In a Session, as eager mode doesn't find the graph's functions."""

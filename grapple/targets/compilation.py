@@ -83,14 +83,14 @@ class Compilation:
                 raise DeclinedError(f"{self._name} declines: {text}") from None
             kind = type(error) if isinstance(error, CompileError) else kind
             what = "the converted model fails" if kind is CompiledRunError else "compiling fails"
-            place = crashes.place(own) or type(error).__name__ * (not isinstance(error, kind))
-            raise kind(f"{what}: {text}", place or "run") from None
+            raise kind(f"{what}: {text}", crashes.place(own) or "back-end") from None
 
 
 def _summary(error: Exception) -> str:
     """Without the places in the library's source and the stacks that come with it."""
     diagnostics = re.findall(r"(?m)\berror: (.*)", str(error))  # as MLIR gives them
     text = diagnostics[0] if diagnostics else error_text(error, None)
+    text = re.split(r"Python Code Location|Stack trace for op|\[\[\{\{", text)[0]
     text = re.sub(r"(?s)FrontEnd API failed.*?(Summary:|detailed log:)\s*--", "", text)
     noise = (
         r"Exception from \S+|Check '.*?' failed at \S+|\S*/\S+\.(cc|cpp|h|py):\d+\S*|<unknown>:0:"

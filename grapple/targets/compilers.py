@@ -40,7 +40,7 @@ def is_backend(name: str) -> bool:
 
 
 @cache
-def _load(name: str, root: Path) -> Backend:
+def backend_of(name: str, root: Path = Path()) -> Backend:
     home, _, rest = name.partition(":")
     if home == "onnxruntime" and rest:
         with_pass = import_module("grapple.backends.onnxruntime").OnnxPass
@@ -76,7 +76,7 @@ class Compiler(Target):
 
     @property
     def _backend(self) -> Backend:
-        return _load(self.given, self.root) if isinstance(self.given, str) else self.given
+        return backend_of(self.given, self.root) if isinstance(self.given, str) else self.given
 
     def load(self) -> None:
         self.programs()

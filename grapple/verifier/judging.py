@@ -174,8 +174,11 @@ class Judge:
             return self.verdict("unsupported", str(error), trial)
         if isinstance(error, CompileError):
             ran = isinstance(error, CompiledRunError)
-            if ran and (old.is_fragile() or old.tape.undefined):
-                return self.verdict("inconclusive", f"{error}, but so may the original", trial)
+            cause, is_nonfinite = self.rewritten.beyond_its_promise(trial)
+            if ran and not cause and (old.is_fragile() or old.tape.undefined):
+                cause = "rounding or an open result decides if the original does"
+            if cause and (ran or not is_nonfinite) and self._options.tolerate != "exact":
+                return self.verdict("inconclusive", f"{error}, but {cause}", trial)
             return self.verdict(
                 "error" if ran else "crash", str(error), trial, crashed_at=error.place
             )

@@ -207,6 +207,7 @@ for _name, _kernel, _make in (
         imported=_imported_transpose,
         make=_make,
         inverse=_name,
+        promised=lambda x, perm: np.all(perm >= 0),
     )(_kernel)
 
 

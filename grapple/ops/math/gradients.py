@@ -70,6 +70,7 @@ _gradient(
     "SqrtGrad",
     _masked(lambda y, dy, one: one / (one + one) / y * dy),
     _masked(lambda y, dy, one: dy / (one + one) / y),
+    promised=lambda y, dy: np.all(y != 0),
 )
 _gradient(
     "RsqrtGrad",

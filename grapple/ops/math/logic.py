@@ -118,6 +118,7 @@ def _make_approximate(d: Draw) -> Sample:
     traits=Trait.COMMUTATIVE | Trait.ELEMENTWISE,
     infer=_compared_shape,
     make=_make_approximate,
+    promised=lambda x, y, *, tolerance: np.all(np.abs(x - y) != tolerance),
 )
 def approximate_equal(x: Array, y: Array, *, tolerance: float) -> Computed:
     require(x.shape == y.shape, "the inputs must have the same shape")

@@ -1,0 +1,134 @@
+"""The four built-in back ends, on the real libraries."""
+
+import json
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+import grapple
+from grapple.expr import const, item, op, placeholder
+
+MODULES = {
+    "xla": "tensorflow",
+    "tflite": "ai_edge_litert",
+    "onnxruntime": "tf2onnx",
+    "openvino": "openvino",
+}
+MODELS = {
+    "xla": "model.hlo",
+    "tflite": "model.tflite",
+    "onnxruntime": "model.onnx",
+    "openvino": "model.xml",
+}
+ONNX_PASSES = """
+def same(model):
+    return model
+
+def sin_to_cos(model):
+    for node in model.graph.node:
+        node.op_type = "Cos" if node.op_type == "Sin" else node.op_type
+    return model
+"""
+x = placeholder("x", [2, 3])
+
+
+def needs(name):
+    is_there = find_spec(MODULES[name]) and find_spec("tensorflow")
+    return pytest.mark.skipif(not is_there, reason=f"the extra `{name}` is not installed")
+
+
+each = pytest.mark.parametrize("name", [pytest.param(n, marks=needs(n)) for n in MODULES])
+
+
+def python(folder, *words, **variables):
+    command, environment = [sys.executable, *map(str, words)], os.environ | variables
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+@each
+def test_a_small_network_passes_and_an_op_that_it_lacks_is_declined(name):
+    weights = const(np.linspace(-1, 1, 12).reshape(3, 4), "float32")
+    network = item(op.Softmax(op.Tanh(placeholder("x", [None, 3]) @ weights)), -weights)
+    assert grapple.check(name, network).verdict.ok
+    lacking = item(op.StringToHashBucketFast(op.AsString(x), num_buckets=7))
+    assert grapple.check(name, lacking).verdict.kind == "unsupported"
+
+
+@each
+def test_a_short_campaign_wastes_few_items(name, tmp_path):
+    words = f"-m grapple fuzz --target {name} --count 24 --jobs 1 --json -o out".split()
+    summary = json.loads(python(tmp_path, *words).stdout)
+    assert summary["items"] == 24 and summary["judged"] >= 0.8 * 24
+    assert {finding["category"] for finding in summary["findings"]} <= {"fault"}
+
+
+@each
+def test_a_known_fault_is_reduced_and_its_script_shows_it(name, shared, tmp_path):
+    index = json.loads((shared / "backend-faults/index.json").read_text())
+    (fault,) = [key for key, case in index.items() if case["target"] == name]
+    path = shared / f"backend-faults/{fault}.pbtxt"
+    done = python(tmp_path, "-m", "grapple", "reduce", path, "--target", name, "-o", "found")
+    assert done.returncode == 1, done.stderr
+    report = json.loads((tmp_path / "found/report.json").read_text())
+    assert report["engine"] == "tensorflow" and report["nodes"] <= 6
+    assert report["blame"]["pass"] == {"xla": "xla"}.get(name, f"{name}/converter")
+    assert (tmp_path / "found" / MODELS[name]).stat().st_size
+    assert "grapple" not in (tmp_path / "found/reproduce.py").read_text()
+    shown = python(tmp_path, "found/reproduce.py")
+    assert shown.returncode == 1 and shown.stderr.splitlines()[-1].startswith("AssertionError")
+
+
+@needs("onnxruntime")
+def test_an_onnx_pass_is_blamed_for_its_own_fault_only(tmp_path):
+    (tmp_path / "mine.py").write_text(ONNX_PASSES)
+    right, wrong = (f"onnxruntime:{tmp_path}/mine.py:{name}" for name in ("same", "sin_to_cos"))
+    assert grapple.check(right, item(op.Sin(x))).verdict.ok
+    assert grapple.check(wrong, item(op.Sin(x))).verdict.blamed_pass == f"{wrong}/pass"
+    remainder = item(op.FloorMod(placeholder("n", value=np.int32([-10, 3])), 6))
+    assert grapple.check(wrong, remainder).verdict.blamed_pass == f"{wrong}/converter"
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_a_missing_extra_gets_the_install_command(name, tmp_path):
+    missing = ["tensorflow", "ai_edge_litert", "onnxruntime", "openvino"]
+    for module in missing:
+        (tmp_path / f"{module}.py").write_text("raise ImportError('no such module')")
+    done = python(tmp_path, "-m", "grapple", "yield", "--check", "--passes", name)
+    assert done.returncode == 2 and f"pip install '.[{name}]'" in done.stderr
+
+
+# Each stands in front of the real module, so whatever goes wrong, nothing can be sent.
+SPIES = {
+    "openvino_telemetry/__init__.py": "open('imported', 'w'); raise ImportError",
+    "onnxruntime/__init__.py": (
+        "import os; open('switch', 'w').write(os.environ['ORT_DISABLE_TELEMETRY'])\n"
+        "raise ImportError"
+    ),
+}
+
+
+@pytest.fixture
+def spied(tmp_path):
+    for path, code in SPIES.items():
+        (tmp_path / path).parent.mkdir()
+        (tmp_path / path).write_text(code)
+    grapple.save(item(-x), tmp_path / "item.pb")
+    return tmp_path
+
+
+@needs("openvino")
+def test_openvino_never_gets_its_telemetry_package(spied):
+    done = python(spied, "-m", "grapple", "yield", "item.pb", "--check", "--passes", "openvino")
+    assert done.returncode == 0 and not (spied / "imported").exists()
+    assert python(spied, "-c", "import openvino").returncode == 0
+    assert (spied / "imported").exists()  # Left to itself, it would have.
+
+
+def test_onnx_runtime_is_switched_off_before_it_is_imported(spied):
+    words = ["-m", "grapple", "yield", "item.pb", "--check", "--passes", "onnxruntime"]
+    python(spied, *words, ORT_DISABLE_TELEMETRY="0")
+    assert (spied / "switch").read_text() == "1"
