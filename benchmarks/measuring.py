@@ -89,6 +89,14 @@ def compare(
     return Figures(summary(our_samples), summary(peer_samples))
 
 
+def once(work: Callable[[], object]) -> Batch:
+    def batch() -> int:
+        work()
+        return 1
+
+    return batch
+
+
 def repeated(step: Callable[[], object]) -> Batch:
     """Warms `step` up. The batch repeats it for long enough to time, and at least once."""
     step()

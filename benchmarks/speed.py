@@ -29,20 +29,20 @@ class Row(NamedTuple):
 
 ROWS = {
     "generate-10": Row(partial(fuzzing.generating, 10), "NNSmith", 30, _NNSMITH),
-    "generate-30": Row(partial(fuzzing.generating, 30), "NNSmith", 100, _NNSMITH),
-    "loop": Row(fuzzing.loop_with_our_passes, "NNSmith's loop", 15, _NNSMITH),
+    "generate-30": Row(partial(fuzzing.generating, 30), "NNSmith", 75, _NNSMITH),
+    "loop": Row(fuzzing.loop_with_our_passes, "NNSmith's loop", 10, _NNSMITH),
     "loop-grappler": Row(fuzzing.loop_with_grappler, "NNSmith's loop", 5, _NNSMITH),
     "evaluate": Row(kernels.evaluating, "TensorFlow", 10, _TENSORFLOW),
     "step-run": Row(kernels.power_step_by_run, "TensorFlow", 5, _TENSORFLOW),
     "step-callable": Row(kernels.power_step_by_callable, "TensorFlow", 1, _TENSORFLOW),
-    "training": Row(kernels.training, "TensorFlow", 1, _TENSORFLOW),
+    "training": Row(kernels.training, "TensorFlow", 0.75, _TENSORFLOW),
     "sdca-small": Row(partial(kernels.sdca, "small"), "TensorFlow", 1 / 5, _TENSORFLOW),
     "sdca-large-dense": Row(partial(kernels.sdca, "large-dense"), "TensorFlow", 1 / 2, _TENSORFLOW),
     "sdca-large-sparse": Row(
         partial(kernels.sdca, "large-sparse"), "TensorFlow", 1 / 2, _TENSORFLOW
     ),
     "pipeline": Row(whole_runs.pipeline, "Grappler", 1, _TENSORFLOW),
-    "start-up": Row(whole_runs.start_up, "import numpy", 1 / 2.5),
+    "start-up": Row(whole_runs.start_up, "import numpy", 1 / 4),
     "jobs": Row(whole_runs.jobs, "--jobs 1", 1.7),
 }
 

@@ -32,8 +32,8 @@ from grapple.ops import Trait
 from grapple.protos import FunctionDefLibrary, MetaGraphDef
 from grapple.verifier.declarations import Declarations
 from grapple.verifier.effects import Trace
-from grapple.verifier.noise import Tape
 from grapple.verifier.outcomes import OWN, Trial, is_informative
+from grapple.verifier.rounding.noise import Tape
 from grapple.verifier.subjects import Subject
 
 _LEAVES = PLACEHOLDERS | {"Const"}

@@ -7,11 +7,11 @@ from importlib import import_module
 from itertools import count, islice
 from typing import Any, TypeAlias
 
-import grapple
 from benchmarks.measuring import Batch, Figures, compare, mean
 from grapple.engines.bridge import tensorflow
 from grapple.targets.running import check_of
 from grapple.targets.worker import Died, Worker, announce
+from grapple.verifier.options import History
 from grapple.yielders import RandomGraphYielder
 
 # Works on the item of this index, and says whether that gave a graph or a verdict.
@@ -21,7 +21,8 @@ _ROUNDS = 8
 _LOOP_OPS = 10
 _TIME_LIMIT = 60  # for one item
 _SET_UP_LIMIT = 1800
-_GRAPPLER = check_of("grappler")
+# As a campaign judges: with a short search for rewrites like those that have passed.
+_OURS, _GRAPPLER = (check_of(name, history=History()) for name in ("default", "grappler"))
 
 _yielder = cache(partial(RandomGraphYielder, 0))
 
@@ -31,13 +32,12 @@ def _generate(num_ops: int, index: int) -> bool:
 
 
 def _fuzz_our_passes(index: int) -> bool:
-    item = _yielder(_LOOP_OPS)[index]
-    grapple.verify(item, grapple.optimize(item))
+    _OURS.run(_yielder(_LOOP_OPS)[index], trust_untouched=True)
     return True
 
 
 def _fuzz_grappler(index: int) -> bool:
-    _GRAPPLER.run(_yielder(_LOOP_OPS)[index])
+    _GRAPPLER.run(_yielder(_LOOP_OPS)[index], trust_untouched=True)
     return True
 
 

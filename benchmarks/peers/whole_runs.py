@@ -2,27 +2,18 @@
 
 import subprocess
 import sys
-from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from tempfile import TemporaryDirectory
 
 import grapple
-from benchmarks.measuring import Batch, Figures, campaign_arguments, clock_time, compare
+from benchmarks.measuring import Figures, campaign_arguments, clock_time, compare, once
 from grapple.engines.bridge import tensorflow
 from grapple.files.item_format import grappler_meta_graph
 from grapple.targets.grappler import _cluster
 from grapple.yielders import TrivialTestGraphInputYielder
 
 _CAMPAIGN_ITEMS = 1500
-
-
-def _once(work: Callable[[], object]) -> Batch:
-    def batch() -> int:
-        work()
-        return 1
-
-    return batch
 
 
 def _python(*arguments: str) -> None:
@@ -38,12 +29,12 @@ def pipeline() -> list[Figures]:
     meta = tf.MetaGraphDef.FromString(grappler_meta_graph(item).SerializeToString())
     optimize = import_module("tensorflow.python.grappler.tf_optimizer").OptimizeGraph
     theirs = partial(optimize, tf.ConfigProto(), meta, verbose=False, cluster=_cluster())
-    return [compare(_once(lambda: grapple.optimize(item).graph), _once(theirs), rounds=3)]
+    return [compare(once(lambda: grapple.optimize(item).graph), once(theirs), rounds=3)]
 
 
 def start_up() -> list[Figures]:
-    ours = _once(partial(_python, "-m", "grapple.yield", "--stages", "3", "--width", "4"))
-    return [compare(ours, _once(partial(_python, "-c", "import numpy")), rounds=15)]
+    ours = once(partial(_python, "-m", "grapple.yield", "--stages", "3", "--width", "4"))
+    return [compare(ours, once(partial(_python, "-c", "import numpy")), rounds=15)]
 
 
 def _campaign(jobs: int) -> None:
@@ -52,5 +43,5 @@ def _campaign(jobs: int) -> None:
 
 
 def jobs() -> list[Figures]:
-    two, one = (_once(partial(_campaign, jobs)) for jobs in (2, 1))
+    two, one = (once(partial(_campaign, jobs)) for jobs in (2, 1))
     return [compare(two, one, rounds=3, timer=clock_time)]

@@ -13,6 +13,7 @@ from grapple.reducer import shrinking
 from grapple.reducer.causes import crash_marks
 from grapple.reducer.unfolding import Unfolded
 from grapple.targets.checking import Runner, with_failing_feed
+from grapple.verifier.threads import one_blas_thread
 from grapple.verifier.verdict import Verdict
 from grapple.yielders.extraction import Recorded, rebuilt
 from grapple.yielders.generator.menu import Menu
@@ -64,6 +65,7 @@ class Reducer:
         self._refused: set[int] = set()
         self._fold: Callable[[GrapplerItem], GrapplerItem] = _as_it_is
 
+    @one_blas_thread()
     def run(self) -> GrapplerItem:
         if not self._unfold():
             self._focus([self._verdict.diverges_at])

@@ -8,11 +8,11 @@ from grapple.engines.protocol import Engine
 from grapple.engines.running import prepare
 from grapple.errors import GrappleError, UnsupportedError
 from grapple.model.item import GrapplerItem
-from grapple.verifier.comparison import compare
 from grapple.verifier.judging import STEPS
 from grapple.verifier.outcomes import OWN, Outcome, Trial, observe
 from grapple.verifier.pairing import Pairing
-from grapple.verifier.reruns import Reruns
+from grapple.verifier.rounding.comparison import compare
+from grapple.verifier.rounding.reruns import Reruns
 from grapple.verifier.subjects import Subject
 from grapple.verifier.verdict import Verdict
 

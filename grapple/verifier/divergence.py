@@ -9,10 +9,10 @@ from grapple.interpreter.state import Observer, Scope
 from grapple.model.dtypes import Array, DType
 from grapple.model.nodes import Ref, parse_ref
 from grapple.model.order import reachable
-from grapple.verifier.comparison import Spread, distance
-from grapple.verifier.noise import SPREADS, Mode, Probe, Tape
 from grapple.verifier.outcomes import Trial, same_bits
-from grapple.verifier.provenance import Region
+from grapple.verifier.rounding.comparison import Spread, distance
+from grapple.verifier.rounding.noise import SPREADS, Mode, Probe, Tape
+from grapple.verifier.rounding.provenance import Region
 from grapple.verifier.subjects import Subject
 
 _STAGES = (2, 12)  # probes

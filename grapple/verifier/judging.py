@@ -25,16 +25,16 @@ from grapple.model.order import needed_nodes
 from grapple.ops import Trait
 from grapple.ops.numerics import magnitude
 from grapple.verifier.changes import Changes
-from grapple.verifier.comparison import compare, distance
 from grapple.verifier.declarations import Declarations
 from grapple.verifier.divergence import Divergence, first_divergence
 from grapple.verifier.effects import Trace, lost_order, lost_print
 from grapple.verifier.feeds.trials import NONFINITE
 from grapple.verifier.options import Options
 from grapple.verifier.outcomes import OWN, Label, Outcome, Trial, is_informative, same_bits
-from grapple.verifier.provenance import Region
-from grapple.verifier.ranges import is_at_the_edge
-from grapple.verifier.reruns import Reruns, by_name, changed_regions
+from grapple.verifier.rounding.comparison import compare, distance
+from grapple.verifier.rounding.provenance import Region
+from grapple.verifier.rounding.ranges import is_at_the_edge
+from grapple.verifier.rounding.reruns import Reruns, by_name, changed_regions
 from grapple.verifier.subjects import Subject
 from grapple.verifier.verdict import Verdict
 

@@ -25,9 +25,9 @@ from grapple.ops import Trait
 from grapple.verifier.feeds.boundaries import near_boundaries
 from grapple.verifier.feeds.trials import NONFINITE, Trials
 from grapple.verifier.judging import Judge, Judged
-from grapple.verifier.noise import Tape
 from grapple.verifier.options import Options
 from grapple.verifier.outcomes import OWN, Trial, same_bits
+from grapple.verifier.rounding.noise import Tape
 from grapple.verifier.subjects import Subject
 from grapple.verifier.verdict import Verdict
 

@@ -17,6 +17,7 @@ from grapple.verifier.outcomes import same_bits
 from grapple.verifier.pairing import Pairing
 from grapple.verifier.search import Search, refusal
 from grapple.verifier.subjects import Subject
+from grapple.verifier.threads import one_blas_thread
 from grapple.verifier.verdict import Verdict
 
 
@@ -31,12 +32,14 @@ def verify(before: GrapplerItem, after: Any, engine: str = "reference", **option
     return judge(Options.of(engine=engine, **options), before, after)
 
 
+@one_blas_thread()
 def judge(options: Options, before: GrapplerItem, after: GrapplerItem) -> Verdict:
     one_call = partial(_judge_call, options)
     verdict = with_signatures(one_call(before, after), before, after, one_call)
     return with_kept_ops(verdict, before, after, one_call)
 
 
+@one_blas_thread()
 def judge_compiled(
     options: Options, item: GrapplerItem, compile: Callable[[GrapplerItem], Compilation]
 ) -> Verdict:

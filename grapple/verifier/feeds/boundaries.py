@@ -11,8 +11,8 @@ import numpy as np
 
 from grapple.model import dtypes
 from grapple.model.dtypes import Array
-from grapple.verifier.noise import Tape
 from grapple.verifier.outcomes import Trial
+from grapple.verifier.rounding.noise import Tape
 from grapple.verifier.subjects import Subject
 
 _HALVINGS = (7, 13)  # after which the two feeds are tried

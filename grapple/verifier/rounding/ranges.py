@@ -15,7 +15,7 @@ from grapple.model import dtypes
 from grapple.model.dtypes import DType
 from grapple.ops import Trait
 from grapple.ops.numerics import magnitude
-from grapple.verifier.provenance import Region
+from grapple.verifier.rounding.provenance import Region
 
 _NO_ARITHMETIC = Trait.EXACT | Trait.CALLS | Trait.FLOW | Trait.DISCONTINUOUS
 _HEADROOM = 4

@@ -10,12 +10,12 @@ from grapple.model.dtypes import Array, DType, is_inexact
 from grapple.model.order import needed_nodes
 from grapple.ops.numerics import magnitude
 from grapple.verifier.changes import Changes, Place
-from grapple.verifier.comparison import distance
 from grapple.verifier.effects import Trace
-from grapple.verifier.noise import Mode, Probe, Tape
 from grapple.verifier.outcomes import Label, Outcome, Trial, same_bits
-from grapple.verifier.provenance import Provenance, Region, changed_region
-from grapple.verifier.ranges import Ranges
+from grapple.verifier.rounding.comparison import distance
+from grapple.verifier.rounding.noise import Mode, Probe, Tape
+from grapple.verifier.rounding.provenance import Provenance, Region, changed_region
+from grapple.verifier.rounding.ranges import Ranges
 from grapple.verifier.subjects import Subject
 
 _MAX_PARTS = 8

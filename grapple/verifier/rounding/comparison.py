@@ -10,8 +10,8 @@ import numpy as np
 from grapple.model import dtypes
 from grapple.model.dtypes import Array
 from grapple.ops.numerics import magnitude
-from grapple.verifier.noise import SPREADS, Mode
 from grapple.verifier.outcomes import Label, Outcome, as_reals, same_bits
+from grapple.verifier.rounding.noise import SPREADS, Mode
 from grapple.verifier.verdict import Element
 
 

@@ -24,7 +24,7 @@ from grapple.ops.control.flow import DEAD
 from grapple.ops.forms import run_kernel
 from grapple.ops.numerics import magnitude
 from grapple.verifier.changes import Place
-from grapple.verifier.provenance import Region
+from grapple.verifier.rounding.provenance import Region
 
 _PASSES_ON = Trait.CALLS | Trait.FLOW
 _SPECIAL = Trait.WRITES | Trait.CLAMPS

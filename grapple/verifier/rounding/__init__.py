@@ -1,0 +1,1 @@
+"""Tells rounding from a wrong result."""
