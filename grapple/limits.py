@@ -10,6 +10,9 @@ from grapple.errors import LimitError
 
 MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit for one message
 MAX_TENSOR_BYTES = 2**31
+MAX_CONSTANT_BYTES = 2**32  # all of a file's constants, written out
+MAX_TOTAL_BYTES = 2**36  # all tensors of one run
+MAX_WORK = 2**40  # multiply-adds, of one op and of one run
 MAX_GUESSED_FEED_BYTES = 2**28  # for a feed that grapple makes up
 MAX_RANK = 32
 MAX_NODES = 2_000_000
@@ -54,3 +57,13 @@ def check_tensor_size(shape: Sequence[int], itemsize: int) -> None:
             f"a tensor of shape {[int(dim) for dim in shape]} takes {size:,} bytes, "
             f"over the limit of {MAX_TENSOR_BYTES:,}"
         )
+
+
+def check_work(products: int, cells: int = 0) -> None:
+    """Refuses arithmetic before it is done. `cells` are the values that sliding windows read."""
+    if (work := work_of(products, cells)) > MAX_WORK:
+        raise LimitError(f"it takes {work:,} multiply-adds, over the limit of {MAX_WORK:,}")
+
+
+def work_of(products: int, cells: int = 0) -> int:
+    return products + 64 * cells  # It takes that much longer to fetch a cell than to use it.

@@ -8,6 +8,7 @@ import numpy as np
 
 from grapple import ops
 from grapple.analysis.annotations import check_annotations
+from grapple.analysis.cost import excess
 from grapple.analysis.functions import Library, functions_of
 from grapple.analysis.imported_shapes import imported_statics
 from grapple.analysis.inference import UNKNOWN
@@ -16,6 +17,7 @@ from grapple.errors import (
     GrappleError,
     InvalidGraphError,
     InvalidNameError,
+    LimitError,
     UnsupportedError,
 )
 from grapple.model import dtypes, tensors
@@ -31,7 +33,7 @@ from grapple.model.nodes import (
     decode_nodes,
     parse_ref,
 )
-from grapple.model.order import topological
+from grapple.model.order import needed_nodes, topological
 from grapple.ops import Trait
 from grapple.ops.forms import checked_ports, read_form
 from grapple.ops.record import REGISTRY
@@ -112,6 +114,10 @@ class CheckedGraph:
             self._check_present(
                 "queue runner op", [runner.queue_name, *runner.enqueue_op_name, *optional]
             )
+        if excess(self.nodes.values(), self._imported):  # Only then is it worth knowing what runs.
+            needed = needed_nodes(self.nodes, [*item.fetch, *item.init_ops], item.feed)
+            if message := excess(map(self.nodes.__getitem__, needed), self._imported):
+                raise LimitError(message)
 
     def _check_present(self, role: str, names: Iterable[str]) -> None:
         for name in names:

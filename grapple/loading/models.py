@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from grapple.analysis.cost import check_constants
 from grapple.analysis.validation import CheckedGraph
 from grapple.errors import FileError, GrappleError, InvalidGraphError
 from grapple.files import item_format
@@ -153,6 +154,12 @@ def _name(file: Path, stored: Stored) -> str:
 
 
 def _choose(stored: Stored, tags: Iterable[str] | None) -> MetaGraphDef:
+    meta = _tagged(stored, tags)
+    check_constants(meta.graph_def)
+    return meta
+
+
+def _tagged(stored: Stored, tags: Iterable[str] | None) -> MetaGraphDef:
     if isinstance(stored, GraphDef):
         stored = MetaGraphDef(graph_def=stored)
     metas = list(stored.meta_graphs) if isinstance(stored, SavedModel) else [stored]

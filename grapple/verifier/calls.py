@@ -48,7 +48,8 @@ def with_signatures(
             known = {*before.init_ops, *after.init_ops}
             init_ops = after.init_ops + [name for name in old.init_ops if name not in known]
             new = replace(after, fetch=old.fetch, feed=old.feed, init_ops=init_ops)
-            found = replace(judge(old, new), call=old)
+            found = judge(old, new)
+            found = replace(found, call=found.call or old)
         except GrappleError as error:
             found = Verdict("inconclusive", f"the original fails: {error}", verdict.tolerate)
         hint = "; --signature leaves out all but one" * (not found.ok and not found.is_fault)
@@ -88,7 +89,9 @@ def with_kept_ops(
         except GrappleError as error:
             found = Verdict("inconclusive", str(error))
         if found.is_fault:
-            return replace(found, message=f"kept op {name!r}: {found.message}", call=old)
+            return replace(
+                found, message=f"kept op {name!r}: {found.message}", call=found.call or old
+            )
         if not found.ok:  # It may need what only its own caller has.
             note = f"the kept op {name!r} changed, and wasn't checked: {found.message}"
             verdict = replace(verdict, notes=(*verdict.notes, note))

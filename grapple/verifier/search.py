@@ -216,24 +216,8 @@ class Search:
 
     def _gaps(self) -> Iterator[str]:
         """What the trials didn't reach."""
-        changes, old, new = (
-            self._judge.changes,
-            self._original.graph.nodes,
-            self._rewritten.graph.nodes,
-        )
-        preserved = self._original.item.nodes_to_preserve()
-        kept = needed_nodes(new, [f"^{name}" for name in preserved if name in new], self._own.feed)
-        idle = [
-            node
-            for name, node in new.items()
-            if name not in changes.after.scopes[""] and _computes(node)
-            if name in old and old[name].attrs.key != node.attrs.key
-            if name not in kept or parse_ref(name) in map(parse_ref, self._own.feed)
-        ]
-        for nodes, what in (list(self._unrun.values()), "never ran"), (idle, "reached no output"):
-            if nodes:
-                more = f" and {len(nodes) - 1} more" * (len(nodes) > 1)
-                yield f"the changed {nodes[0]}{more} {what}"
+        yield from _about(list(self._unrun.values()), "never ran")
+        yield from unreached(self._original, self._rewritten)
         before, after = self._judge.traces or (None, None)
         if before and after and len(after.assertions) < len(before.assertions):
             name = next(name for name in before.assertions if name not in after.assertions)
@@ -269,6 +253,26 @@ def refusal(original: Subject, options: Options) -> GrappleError | None:
             return error
         return None if Search(original, original, options).run().ok else error
     return None
+
+
+def unreached(original: Subject, rewritten: Subject) -> list[str]:
+    """A note on the changed nodes that no output needs, if there are any."""
+    old, new, feed = original.graph.nodes, rewritten.graph.nodes, original.item.feed
+    preserved = original.item.nodes_to_preserve()
+    kept = needed_nodes(new, [f"^{name}" for name in preserved if name in new], feed)
+    idle = [
+        node
+        for name, node in new.items()
+        if name not in rewritten.outline.scopes[""] and _computes(node)
+        if name in old and old[name].attrs.key != node.attrs.key
+        if name not in kept or parse_ref(name) in map(parse_ref, feed)
+    ]
+    return _about(idle, "reached no output")
+
+
+def _about(changed: list[Node], what: str) -> list[str]:
+    more = f" and {len(changed) - 1} more" * (len(changed) > 1)
+    return [f"the changed {node}{more} {what}" for node in changed[:1]]
 
 
 def _is_final(verdict: Verdict) -> bool:

@@ -12,10 +12,11 @@ from grapple.model.item import GrapplerItem, as_item
 from grapple.model.nodes import parse_ref
 from grapple.verifier.calls import with_kept_ops, with_signatures
 from grapple.verifier.compiled import Compilation, Compiled
+from grapple.verifier.groups import in_groups
 from grapple.verifier.options import Options
 from grapple.verifier.outcomes import same_bits
 from grapple.verifier.pairing import Pairing
-from grapple.verifier.search import Search, refusal
+from grapple.verifier.search import Search, refusal, unreached
 from grapple.verifier.subjects import Subject
 from grapple.verifier.threads import one_blas_thread
 from grapple.verifier.verdict import Verdict
@@ -57,7 +58,9 @@ def judge_compiled(
     return with_signatures(one_call(item, item), item, item, one_call)
 
 
-def _judge_call(options: Options, before: GrapplerItem, after: GrapplerItem) -> Verdict:
+def _judge_call(
+    options: Options, before: GrapplerItem, after: GrapplerItem, may_cut: bool = True
+) -> Verdict:
     engine, tolerate = options.engine, options.tolerate
     with bulk(len(before.graph.node)), ExitStack() as cleanup:
         original = Subject(before, engine, cleanup)
@@ -74,6 +77,12 @@ def _judge_call(options: Options, before: GrapplerItem, after: GrapplerItem) -> 
         except GrappleError as error:
             invalid = Verdict("error", f"the new graph is invalid: {error}", tolerate)
             return _convict(original, options, invalid)
+        may_cut &= options.extra_feeds != 0 and options.replay is None
+        groups = in_groups(original, rewritten) if may_cut else []
+        if changed := [pair for pair in groups if not is_same(*pair)]:
+            found = _judge_groups(options, before, after, changed)
+            idle = unreached(original, rewritten) if found.ok else []
+            return replace(found, notes=(*found.notes, *idle))
         verdicts = []
         for candidate in pairing.candidates(after, rewritten.graph) if pairing else [after]:
             paired = rewritten if candidate is after else Subject(candidate, engine, cleanup)
@@ -86,6 +95,26 @@ def _judge_call(options: Options, before: GrapplerItem, after: GrapplerItem) -> 
                 "inconclusive", f"{verdicts[0].message}, but {message}; keep their names", tolerate
             )
         return verdicts[0]
+
+
+def _judge_groups(
+    options: Options,
+    before: GrapplerItem,
+    after: GrapplerItem,
+    groups: list[tuple[GrapplerItem, GrapplerItem]],
+) -> Verdict:
+    verdicts = []
+    for old, new in groups:
+        found = _judge_call(options, old, new, may_cut=False)
+        if found.is_fault:  # It is best shown on the item as it came, if that takes these feeds.
+            whole = replace(before, feed=before.feed | found.feed)
+            again = _judge_call(replace(options, replay=found, extra_feeds=0), whole, after)
+            return replace(again, trial=found.trial) if again.is_fault else replace(found, call=old)
+        verdicts.append(found)
+    worst = max(verdicts, key=Verdict.severity)
+    notes = tuple(dict.fromkeys(note for verdict in verdicts for note in verdict.notes))
+    message = f"{worst.message}, in one of {len(groups)} changed groups of outputs"
+    return replace(worst, message=message, notes=notes)
 
 
 def if_original_runs(options: Options, item: GrapplerItem, fault: Verdict) -> Verdict:

@@ -208,3 +208,53 @@ def test_time_on_tensorflow(tf, refused, monkeypatch):
     endless_loop()
     monkeypatch.setattr("grapple.engines.tensorflow_session.MAX_TENSORFLOW_SECONDS", 1)
     assert "ran for over 1 seconds" in refused("run a.pb --engine tensorflow")
+
+
+def ones(*shape):
+    return op.Fill(list(shape), 1.0)
+
+
+WINDOW = {"strides": [1, 1, 1, 1], "padding": "SAME"}
+HUGE = {
+    "convolution": lambda: op.Conv2D(ones(1, 2048, 2048, 1), ones(512, 512, 1, 1), **WINDOW),
+    "pool": lambda: op.MaxPool(ones(1, 4096, 4096, 1), ksize=[1, 999, 999, 1], **WINDOW),
+    "product": lambda: ones(16384, 16384) @ ones(16384, 16384),
+    "many products": lambda: op.AddN([ones(8192, 8192) @ ones(8192, 8192) for _ in range(3)]),
+    "many tensors": lambda: op.AddN([op.Sin(ones(2**14, 2**14)) for _ in range(40)]),
+}
+
+
+@pytest.mark.parametrize("name", HUGE)
+def test_a_small_graph_that_asks_for_huge_work_is_refused_unless_nothing_needs_it(name):
+    with pytest.raises(grapple.errors.LimitError, match="over the limit"):
+        grapple.evaluate(item(HUGE[name]()))
+    assert grapple.evaluate(item(const(1.0), extra=[HUGE[name]()]))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: op.Conv2D(x, x, **WINDOW),
+        lambda x: op.AvgPool(x, ksize=[1, 3, 3, 1], **WINDOW),
+        lambda x: op.BatchMatMulV2(x, x),
+        lambda x: op.Einsum([x, x], equation="abcd,efgh->"),
+    ],
+)
+def test_each_op_is_held_to_the_limit_on_work_where_a_feed_gives_the_sizes(build, monkeypatch):
+    x = placeholder("x", None)
+    before = item(build(x), feed={"x": np.ones((9, 9, 9, 9), np.float32)})
+    monkeypatch.setattr(limits, "MAX_WORK", 10_000)
+    with pytest.raises(grapple.errors.LimitError, match="multiply-adds"):
+        grapple.evaluate(before)
+
+
+def test_many_constants_just_under_the_limit_are_refused_before_one_is_written_out(tmp_path):
+    many = GraphDef()
+    for number in range(3):
+        node = many.node.add()
+        node.CopyFrom(declared_constant().node[0])
+        node.name = f"c{number}"
+        node.attr["value"].tensor.tensor_shape.dim[1].size = 1000
+    (tmp_path / "many.pb").write_bytes(many.SerializeToString())
+    with pytest.raises(grapple.errors.LimitError, match="its constants take"):
+        grapple.load(tmp_path / "many.pb")

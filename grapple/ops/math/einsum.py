@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from grapple.limits import check_tensor_size
+from grapple.limits import check_tensor_size, check_work
 from grapple.model.dtypes import Array, Computed, DType
 from grapple.model.tensors import Dims, Shape
 from grapple.ops.math.accumulation import reduction_type, running_sum_noise, sum_is_defined
@@ -79,6 +79,7 @@ def _contract(inputs: list[Array], equation: str) -> tuple[Computed, int]:
     shape: Any = _output_shape(output, extents)
     check_tensor_size(shape, inputs[0].itemsize)
     sizes = {label: size_of(extent) or 0 for label, extent in extents.items()}
+    check_work(prod(sizes.values()))
     distinct = "".join(dict.fromkeys(output))
     result = np.einsum(
         f"{','.join(terms)}->{distinct}".replace(".", "..."),

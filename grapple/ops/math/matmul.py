@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from grapple.limits import check_tensor_size
+from grapple.limits import check_tensor_size, check_work
 from grapple.model import dtypes
 from grapple.model.dtypes import COMPLEX, FLOATS, INDICES, Array, Computed, DType
 from grapple.model.tensors import Shape
@@ -94,8 +94,9 @@ def matmul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Compu
         a = a.T
     if transpose_b:
         b = b.T
-    if len(a) * b.shape[1] > SAFE_ELEMENTS:
+    if a.size * b.shape[1] > SAFE_ELEMENTS or not a.size:
         check_tensor_size((len(a), b.shape[1]), a.itemsize)
+        check_work(a.size * b.shape[1])
     return _product(a, b)
 
 
@@ -134,6 +135,7 @@ def batch_matmul(x: Array, y: Array, *, adj_x: bool, adj_y: bool, ctx: Context) 
         batch = np.broadcast_shapes(batch, y.shape[:-2])
     shape = (*batch, x.shape[-2], y.shape[-1])
     check_tensor_size(shape, x.itemsize)
+    check_work(prod(shape) * x.shape[-1])
     if prod(shape) * x.shape[-1] < _SPLIT_FROM or prod(batch) < 2 or ctx.workers < 2:
         return _product(x, y)
     return _product_in_slices(x, y, batch, ctx)

@@ -20,7 +20,9 @@ _BLOCK = 1 << 18
 
 def window_of(x_shape: Ints, filter_shape: Ints, sliding: Sliding) -> Window:
     require(len(filter_shape) == len(x_shape), "the filter must have the rank of the input")
-    return windows.place(x_shape[1:-1], filter_shape[:-2], sliding)
+    window = windows.place(x_shape[1:-1], filter_shape[:-2], sliding)
+    window.check_work(x_shape, prod(filter_shape))
+    return window
 
 
 def count_groups(channels: int, filter_shape: Ints) -> int:

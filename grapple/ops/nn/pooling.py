@@ -44,7 +44,9 @@ def _window(shape: Ints, ksize: Ints, sliding: Sliding) -> Window:
     if sliding.padding == "SAME":
         # At twice the image's extent a window covers it from every place. More is only more work.
         sizes = tuple([min(size, 2 * extent + 1) for size, extent in zip(sizes, extents)])
-    return windows.place(extents, sizes, sliding)
+    window = windows.place(extents, sizes, sliding)
+    window.check_work(shape)
+    return window
 
 
 def _lowest(dtype: DType) -> float:

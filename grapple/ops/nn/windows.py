@@ -6,6 +6,7 @@ Kernels work with the channels last. They bring other layouts to that one and ba
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import product
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -151,6 +152,11 @@ class Window(NamedTuple):
                 for size, stride, gap, count, extent in zip(*self[:5])
             )
         )
+
+    def check_work(self, shape: Ints, weights: int = 0) -> None:
+        """`shape` is that of the images, and `weights` the size of the filter."""
+        places = shape[0] * prod(self.output)
+        limits.check_work(places * weights, places * prod(self.sizes) * shape[-1])
 
     def pad(self, x: Array, fill: Any = 0) -> Array:
         if self.padded == x.shape[1:-1]:
