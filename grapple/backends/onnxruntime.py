@@ -28,6 +28,7 @@ class OnnxRuntime(Backend):
     declines = (
         r"NOT_IMPLEMENTED|[Nn]ot (yet )?(supported|implemented)|[Uu]nsupported|[Oo]nly .*support"
         r"|make_sure failure|don't know how to cast|must be Const"
+        r"|is not an accepted attribute value"  # of an op that tf2onnx lacks
     )
     dtypes = ("float32", "float16", "float64", "int8", "int16", "int32", "int64", "uint8", "bool")
     liberties = (

@@ -28,6 +28,7 @@ class OpenVino(Backend):
     declines = (
         r"[Nn]o (conversion rule|translator) found|[Nn]ot (yet )?(supported|implemented)"
         r"|[Uu]nsupported|(doesn't|does not) support|[Ss]upports? only|[Oo]nly support"
+        r"|Batch size is zero"
     )
     dtypes = ("float32", "float16", "float64", "int8", "int16", "int32", "int64", "uint8", "bool")
     liberties = (

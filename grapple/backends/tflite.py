@@ -34,7 +34,7 @@ class TfLite(Backend):
     )
     dtypes = ("float32", "float16", "float64", "int8", "int16", "int32", "int64", "uint8", "bool")
     liberties = (
-        Liberty("XNNPACK's src/f32-vsigmoid, f32-vtanh and f32-velu", ELEMENTARY_FUNCTIONS),
+        Liberty("XNNPACK's polynomials, as in src/f32-vsigmoid", ELEMENTARY_FUNCTIONS),
     )
     packages = ("ai-edge-litert",)
     script = "tflite"

@@ -59,6 +59,6 @@ def test_a_tool_that_is_killed_is_not_explained_by_its_chatter():
     ("name", "impact"), [("not-of-comparison", grappler.MET), ("old-concat", grappler.LOGGED)]
 )
 def test_a_finding_says_what_a_session_makes_of_it(name, impact, tf):
-    subject = grapple.load(os.path.join(BAD.parents[2], f"docs/grappler-faults/{name}.pbtxt"))
+    subject = grapple.load(os.path.join(BAD.parents[2], f"reproducers/grappler/{name}.pbtxt"))
     with runner_for(check_of("grappler")) as runner:
         assert reduce_item(runner, subject, seconds=0)[1].impact == impact

@@ -8,20 +8,21 @@ import pytest
 import grapple
 from grapple.testing import assert_preserves
 
-DOCS = Path(__file__).parents[2] / "docs"
+ROOT = Path(__file__).parents[2]
+FOLDER = ROOT / "reproducers" / "grappler"
 ROWS = re.findall(
     r"^\| \[([\w-]+)\]\S+ \| [^|]+ \| `(\w+)` \| (\d+) \| (?:(off)|on) \|",
-    (DOCS / "grappler-faults.md").read_text(),
+    (ROOT / "docs" / "grappler-faults.md").read_text(),
     re.M,
 )
 
 
 def reproducer(name):
-    return grapple.load(DOCS / "grappler-faults" / f"{name}.pbtxt")
+    return grapple.load(FOLDER / f"{name}.pbtxt")
 
 
 def test_every_reproducer_has_a_row():
-    stored = [path.stem for path in (DOCS / "grappler-faults").iterdir()]
+    stored = [path.stem for path in FOLDER.iterdir()]
     assert sorted(stored) == sorted(name for name, *_ in ROWS)
 
 
