@@ -57,7 +57,7 @@ def _work(node: Node, size: int, statics: dict[Ref, Static]) -> int:
         return limits.work_of(0, size * prod(map(min, node.attrs["ksize"], image)))
     if node.op in ("Conv2D", "Conv3D", "DepthwiseConv2dNative", "_FusedConv2D"):
         *window, depth, filters = _dims(statics, node.inputs[1]) or (1, 1)
-        terms = prod(window) * (1 if node.op.startswith("Depthwise") else depth)
+        terms = prod(window) * (1 if node.op == "DepthwiseConv2dNative" else depth)
         return limits.work_of(size * terms, size * terms // filters)
     if (record := ops.find(node.op)) and record.family == "matmul":
         rows = _dims(statics, Ref(node.name))[-2]

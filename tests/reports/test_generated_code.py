@@ -142,7 +142,7 @@ def test_a_regression_test_fails_until_the_pass_is_fixed(tmp_path):
 
 
 def tensorflow_script(subject, verdict, optimizers, environment):
-    kind = Script("tensorflow_script", {"optimizers": optimizers})
+    kind = Script("tensorflow_script", {"optimizers": optimizers, "config": "", "libraries": []})
     return reproducers.script(kind, subject, verdict, environment)
 
 
