@@ -15,8 +15,8 @@ SINCE = {
         "test_arithmetic.py::test_variant_fires[tensorflow-merge-transposes-0]",
     ],
     ("2.20", "UnicodeEncode takes U+FFFE for an error"): [
-        "test_text.py::test_calls_agree_with_tensorflow[UnicodeEncode-*]",
-        "test_text.py::test_scenarios[UnicodeEncode]",
+        "test_calls.py::test_calls_agree_with_tensorflow[UnicodeEncode-*]",
+        "test_calls.py::test_scenarios[UnicodeEncode]",
     ],
     ("2.21", "TensorListGetItem has no attr Tshape"): [
         "test_conformance.py::test_signature_equals_the_op_def[TensorListGetItem]",
@@ -33,7 +33,7 @@ SINCE = {
     ("2.22", "Round of an integer gives 0"): [f"{_AGREES}[Round]"],
     ("2.22", "SeluGrad drops a NaN"): [f"{_AGREES}[SeluGrad]"],
     ("2.22", "StatelessRandomUniformV2 doesn't refuse the algorithm ThreeFry"): [
-        "test_stateless_randomness.py::test_both_refuse[StatelessRandomUniformV2-2]",
+        "test_calls.py::test_both_refuse[StatelessRandomUniformV2-2]",
     ],
     ("2.22", "Keras's normalizations trace to other ops"): [
         f"test_blocks.py::test_keras_emits_these_ops_and_computes_the_same[{kind}-norm]"

@@ -50,8 +50,6 @@ class RandomGraphYielder:
         self.examples = [checked(example) for example in examples_in(given)]
         self._composer = Composer(menu, self.examples)
         self._mutator = None if self.model is None else Mutator(as_item(self.model, "model"), menu)
-        # Item `i` starts with the motif `kinds[i % len(kinds)]`.
-        self.kinds = ["mutation"] if self._mutator else self._composer.kinds
 
     def __getitem__(self, index: int) -> GrapplerItem:
         if not isinstance(index, int) or index < 0:

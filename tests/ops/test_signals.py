@@ -5,8 +5,7 @@ import pytest
 
 from grapple.errors import UnsupportedError
 from tests.ops import judge
-from tests.ops.calls import assert_agrees, call, floats, label, scenarios
-from tests.ops.scenarios import assert_engines_agree
+from tests.ops.calls import assert_agrees, call, floats, scenarios
 
 IMAGE, VOLUME = floats(2, 7, 10, 3), floats(2, 4, 5, 3, 2)
 SIZES = [3, 4], [16, 23], [7, 1]
@@ -131,21 +130,6 @@ REFUSED = [
 ]
 
 SCENARIOS = scenarios(CALLS)
-
-
-@pytest.mark.parametrize(("name", "sample"), CALLS, ids=label)
-def test_calls_agree_with_tensorflow(tf, name, sample):
-    assert_agrees(tf, name, sample)
-
-
-@pytest.mark.parametrize(("name", "sample"), REFUSED, ids=label)
-def test_both_refuse(tf, name, sample):
-    judge.assert_refused(tf, name, sample)
-
-
-@pytest.mark.parametrize("name", SCENARIOS)
-def test_scenarios(tf, name):
-    assert_engines_agree(SCENARIOS[name](), steps=1)
 
 
 def depthwise_gradients(x, dy, **attrs):

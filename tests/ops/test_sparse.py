@@ -6,8 +6,7 @@ import pytest
 from grapple.errors import LimitError
 from grapple.model import dtypes
 from tests.ops import judge
-from tests.ops.calls import assert_agrees, call, floats, label, scenarios
-from tests.ops.scenarios import assert_engines_agree
+from tests.ops.calls import call, floats, label, scenarios
 
 INDICES, SHAPE = np.int64([[0, 1], [0, 3], [2, 0], [3, 1], [3, 2]]), np.int64([5, 4])
 UNORDERED, NO_INDICES = INDICES[[3, 1, 2, 0, 4]], INDICES[:0]
@@ -95,21 +94,6 @@ REFUSED = [
 ]
 
 SCENARIOS = scenarios(CALLS)
-
-
-@pytest.mark.parametrize(("name", "sample"), CALLS, ids=label)
-def test_calls_agree_with_tensorflow(tf, name, sample):
-    assert_agrees(tf, name, sample)
-
-
-@pytest.mark.parametrize(("name", "sample"), REFUSED, ids=label)
-def test_both_refuse(tf, name, sample):
-    judge.assert_refused(tf, name, sample)
-
-
-@pytest.mark.parametrize("name", SCENARIOS)
-def test_scenarios(tf, name):
-    assert_engines_agree(SCENARIOS[name](), steps=1)
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,9 @@
 """The stateless random ops give the bits of real TensorFlow."""
 
 import numpy as np
-import pytest
 
 from grapple.model import dtypes
-from tests.ops import judge
-from tests.ops.calls import assert_agrees, call, label, scenarios
-from tests.ops.scenarios import assert_engines_agree
+from tests.ops.calls import call, scenarios
 
 SEEDS = np.int32([7, -1]), np.int64([-(2**40), 2**62 + 1])
 SHAPES = np.int32([7, 9]), np.int64([]), np.int32([0]), np.int32([40_003])
@@ -46,18 +43,3 @@ REFUSED = [
 ]
 
 SCENARIOS = scenarios(CALLS)
-
-
-@pytest.mark.parametrize(("name", "sample"), CALLS, ids=label)
-def test_calls_agree_with_tensorflow(tf, name, sample):
-    assert_agrees(tf, name, sample)
-
-
-@pytest.mark.parametrize(("name", "sample"), REFUSED, ids=label)
-def test_both_refuse(tf, name, sample):
-    judge.assert_refused(tf, name, sample)
-
-
-@pytest.mark.parametrize("name", SCENARIOS)
-def test_scenarios(tf, name):
-    assert_engines_agree(SCENARIOS[name](), steps=1)

@@ -6,8 +6,7 @@ import pytest
 from grapple.errors import LimitError, UnsupportedError
 from grapple.model import dtypes
 from tests.ops import judge
-from tests.ops.calls import assert_agrees, call, floats, label, scenarios
-from tests.ops.scenarios import assert_engines_agree
+from tests.ops.calls import call, floats, label, scenarios
 
 EVERY_LENGTH = [np.random.default_rng(size).bytes(size) for size in range(260)]
 TEXTS = [
@@ -135,21 +134,6 @@ REFUSED = [
 ]
 
 SCENARIOS = scenarios(CALLS)
-
-
-@pytest.mark.parametrize(("name", "sample"), CALLS, ids=label)
-def test_calls_agree_with_tensorflow(tf, name, sample):
-    assert_agrees(tf, name, sample)
-
-
-@pytest.mark.parametrize(("name", "sample"), REFUSED, ids=label)
-def test_both_refuse(tf, name, sample):
-    judge.assert_refused(tf, name, sample)
-
-
-@pytest.mark.parametrize("name", SCENARIOS)
-def test_scenarios(tf, name):
-    assert_engines_agree(SCENARIOS[name](), steps=1)
 
 
 @pytest.mark.parametrize("pattern", ["(a+)+$", "a*a*a*b", "(a|a)" * 30, r"\pL", "(?i)a", r"(a)\1"])

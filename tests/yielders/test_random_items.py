@@ -152,7 +152,7 @@ def test_bad_options(options, message):
 @pytest.mark.parametrize("dtype", ["string", "bool", "uint16", "complex128"])
 def test_every_motif_copes_with_an_odd_dtype(dtype):
     items = RandomGraphYielder(dtypes=[dtype, "bool", "int32"], num_ops=12)
-    for index in range(3 * len(items.kinds)):
+    for index in range(200):
         grapple.validate(items[index])
 
 

@@ -85,13 +85,12 @@ class Composer:
             if need in menu.features
         ]
         shares = [self._groups[i::_PATTERN_KINDS] for i in range(_PATTERN_KINDS)]
-        leads = [(motif.__name__, motif) for motif in _ALGEBRA] + self._others
-        leads += [("walk", walks.walk)] * 9 + [("twice", walks.twice)] * 3
-        leads += [(f"patterns {i}", partial(self._planted, s)) for i, s in enumerate(shares) if s]
-        leads += [("blocks", self._block)] * 8 * ("blocks" in menu.features)
+        leads: list[Motif] = [*_ALGEBRA, *(motif for _, motif in self._others)]
+        leads += [walks.walk] * 9 + [walks.twice] * 3
+        leads += [partial(self._planted, share) for share in shares if share]
+        leads += [self._block] * 8 * ("blocks" in menu.features)
         # Shuffled once and for all, so that any few consecutive items differ.
         self._leads = [leads[i] for i in sorted(range(len(leads)), key=lambda i: i * 0.618 % 1)]
-        self.kinds = [name for name, _ in self._leads]
 
     def _planted(self, groups: list[list[Pattern]], p: Picker) -> Value | None:
         return plant(p, p.choice(p.choice(groups)), mutate=p.flip(0.6))
@@ -126,7 +125,7 @@ class Composer:
             if self._examples:
                 graft(builder, self._varied(self._examples[index % len(self._examples)], p))
             if not builder.is_full:
-                self._leads[index % len(self._leads)][1](p)
+                self._leads[index % len(self._leads)](p)
             if builder.ops + 2 <= num_ops and index % 3 == 1:
                 walks.every_pair(p, pair)
             for _ in range(50 * num_ops):
