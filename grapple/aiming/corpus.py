@@ -72,6 +72,13 @@ class Corpus:
             worst = max(self.leads, key=self.staleness)
             del self.leads[worst], self.hits[worst]
 
+    def by_result(self) -> list[list[str]]:
+        """The ways that make the same ops. Folding or pruning fires in more ways than all else."""
+        groups: dict[str, list[str]] = {}
+        for way in self.items:
+            groups.setdefault(way.partition(">")[2].replace(" Const", ""), []).append(way)
+        return list(groups.values())
+
     def staleness(self, branch: int) -> int:
         """A rare branch of the pass's own matching is the most promising."""
         return (4 + self.hits[branch]) * (1 + self.leads[branch][0]) ** 3
@@ -83,7 +90,8 @@ class Corpus:
         while len(items[way]) > _MAX_PER_WAY:
             self._thin(way)
         for _ in range(sum(map(len, items.values())) - _MAX_ITEMS):
-            self._thin(max(items, key=lambda other: (len(items[other]), self.ways[other])))
+            crowd = max(self.by_result(), key=lambda ways: sum(len(items[w]) for w in ways))
+            self._thin(max(crowd, key=lambda other: (len(items[other]), self.ways[other])))
 
     def _thin(self, way: str) -> None:
         crowd = self.items[way]

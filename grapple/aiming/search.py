@@ -143,7 +143,7 @@ class Search:
     def _candidate(self, d: Draw) -> tuple[Recorded | None, str, Recorded | None]:
         """The graph, where it came from, and the one that it is a mutant of."""
         seeds, corpus = self._seeds, self.corpus
-        ways = list(corpus.items)
+        ways = d.choice(corpus.by_result()) if corpus.items and d.flip(0.6) else list(corpus.items)
         # Probing goes in order, so a gap is only that of a job that runs beside this one.
         number = max(corpus.probed, default=-1) + 1
         is_own = number < seeds.own and (number < len(seeds.given) or not ways or d.flip())

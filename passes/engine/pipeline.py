@@ -195,6 +195,8 @@ def apply(stage: Pass, item: GrapplerItem) -> GrapplerItem:
     """Runs any pass, without letting it change `item`."""
     try:
         result = stage(item.copy())
+    except PassError:
+        raise
     except Exception as error:
         raise _failure(stage, error) from error
     if isinstance(result, GrapplerItem):

@@ -92,6 +92,14 @@ def test_the_corpus_stays_within_its_size():
     assert corpus.items["way 3"][0] == b"3" and corpus.items["way 39"][-1] == b"5999"
 
 
+def test_the_many_ways_of_one_rewrite_crowd_out_no_other():
+    corpus = Corpus()
+    corpus.add(Corpus({"Conv2D Relu > _FusedConv2D": [bytes([n]) for n in range(50)]}))
+    for number in range(1600):
+        corpus.add(Corpus({f"Op{number} > Const": [b"folded"]}))
+    assert len(corpus.items["Conv2D Relu > _FusedConv2D"]) == 50
+
+
 def test_a_property_fails_on_a_reduced_item_and_replays_it():
     database, seen = InMemoryExampleDatabase(), []
 

@@ -144,7 +144,8 @@ def test_the_engines_agree_on_a_pool_that_is_all_padding_and_on_two_live_inputs(
     pads = {"padding": "EXPLICIT", "explicit_paddings": [0, 0, 0, 1, 0, 0, 0, 0]}
     merged = op.Merge([op.EnsureShape(x, shape=[1, 1, 1, 1]), np.ones((1, 1, 1, 1), np.float32)])
     reshaped = op.Merge([op.Neg(const(2.0)), const([1.0])])
-    for fetch in op.MaxPool(x, **window, **pads), merged[0], reshaped[0]:
+    truth = op.Merge([op.Equal(const(1.0), 1.0), const(False)])
+    for fetch in op.MaxPool(x, **window, **pads), merged[0], reshaped[0], truth[0]:
         assert not check_engines(item(fetch)).is_fault
 
 

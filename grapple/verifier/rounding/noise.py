@@ -173,7 +173,9 @@ class Probe:
             self.causes[place] = "undefined"
             if op.has(Trait.FLOW):  # A Merge may take another live input, of another shape.
                 outputs = [[x for x in inputs if x is not DEAD][-1], *outputs[1:]]
-            return [self._scrambled(y) for y in outputs]
+            # Two changes in a row can undo each other, so some probes leave some out.
+            is_spared = self._number % 2 and self._errors(()) > 0
+            return outputs if is_spared else [self._scrambled(y) for y in outputs]
         if self._mode is not Mode.SMOOTH and op.has(Trait.CLAMPS):
             return [self._with_any_zero(inputs, y) for y in outputs]
         if not rounds:
