@@ -5,23 +5,47 @@ and a variable's declared shape. And it must never know more than TensorFlow, or
 node that TensorFlow takes and that no run needs.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from grapple.analysis.functions import Body
 from grapple.analysis.inference import UNKNOWN, input_statics
 from grapple.errors import GrappleError, InvalidGraphError
 from grapple.model import dtypes
-from grapple.model.attrs import ShapeAttr, format_attr
+from grapple.model.attrs import Function, ShapeAttr, format_attr
 from grapple.model.nodes import Node, Nodes, Ref
-from grapple.model.order import topological
+from grapple.model.order import PLAIN_CALLS, topological
 from grapple.model.tensors import Shape, compatible, format_shape
 from grapple.ops.record import REGISTRY, Op
 from grapple.ops.shapes import MAX_IMPORTED_RANK, Static, is_known, same_shape, unify
 
+_Call: TypeAlias = tuple[Node, tuple[Shape, ...]]
+_MAX_CALLS = 1000  # A function that calls itself may pass other shapes each time.
 
-def imported_statics(nodes: Nodes) -> dict[Ref, Static]:
+
+def imported_statics(nodes: Nodes, checked_body: Callable[[Function], Body]) -> dict[Ref, Static]:
     """What import knows of each tensor, for nodes whose attrs, dtypes and wiring are valid."""
+    calls: list[_Call] = []
+    known, seen = _statics(nodes, {}, calls), set()
+    for node, shapes in calls:  # Import looks into plain calls, with the shapes that they pass.
+        function = node.attrs["f"]
+        if (function.name, shapes) in seen or len(seen) > _MAX_CALLS:
+            continue
+        seen.add((function.name, shapes))
+        try:
+            body = checked_body(function)
+        except GrappleError:
+            continue  # That is for a run to report.
+        try:
+            _statics(body.nodes, dict(zip(body.arguments, shapes)), calls)
+        except InvalidGraphError as error:
+            raise InvalidGraphError(f"{node}: in function {function.name!r}: {error}") from None
+    return known
+
+
+def _statics(nodes: Nodes, arguments: dict[str, Shape], calls: list[_Call]) -> dict[Ref, Static]:
     known: dict[Any, Static] = {}
 
     def lookup(ref: Ref) -> Static:
@@ -35,8 +59,13 @@ def imported_statics(nodes: Nodes) -> dict[Ref, Static]:
         value = node.attrs["value"] if node.op == "Const" else None
         if type(value) is np.ndarray:
             outputs = [Static(value.dtype, value.shape, value)]
+        elif node.name in arguments:
+            outputs = [Static(node.attrs["dtype"], arguments[node.name])]
         else:
-            outputs = _outputs(node, *node.attrs.ports, input_statics(node, nodes, lookup))
+            inputs = input_statics(node, nodes, lookup)
+            outputs = _outputs(node, *node.attrs.ports, inputs)
+            if node.op in PLAIN_CALLS and not node.attrs.get("_disable_call_shape_inference"):
+                calls.append((node, tuple(x.shape for x in inputs)))
         if "_output_shapes" in node.attrs:
             outputs = _with_stated_shapes(node, outputs)
         for port, static in enumerate(outputs):

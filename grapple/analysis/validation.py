@@ -9,7 +9,7 @@ import numpy as np
 from grapple import ops
 from grapple.analysis.annotations import check_annotations
 from grapple.analysis.cost import excess
-from grapple.analysis.functions import Library, functions_of
+from grapple.analysis.functions import Body, Library, functions_of
 from grapple.analysis.imported_shapes import imported_statics
 from grapple.analysis.inference import UNKNOWN
 from grapple.errors import (
@@ -21,7 +21,7 @@ from grapple.errors import (
     UnsupportedError,
 )
 from grapple.model import dtypes, tensors
-from grapple.model.attrs import format_attr
+from grapple.model.attrs import Function, format_attr
 from grapple.model.bulk import bulk
 from grapple.model.dtypes import Array, DType
 from grapple.model.item import GrapplerItem
@@ -54,7 +54,12 @@ class CheckedGraph:
             self.nodes = decode_nodes(graph, read_form)
             self.types = check_nodes(self.nodes, self.library)
             check_annotations(self.nodes, graph.versions)
-            self._imported = imported_statics(self.nodes)
+            self._imported = imported_statics(self.nodes, self._checked_body)
+
+    def _checked_body(self, function: Function) -> Body:
+        body = self.library.body(function)
+        check_nodes(body.nodes, self.library)
+        return body
 
     def node(self, name: str, role: str) -> Node:
         if name not in self.nodes:

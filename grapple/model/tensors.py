@@ -3,6 +3,7 @@
 import hashlib
 from math import prod
 from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -33,6 +34,8 @@ _LISTS: dict[int, tuple[str, DType]] = {
 _INT_LIST = ("int_val", dtypes.int32)
 _MAX_LISTED = 16  # Up to here a tensor is written as numbers that a person can read.
 _MAX_EXPANDED = 4096  # Past here a tensor of one repeated value stays a view of that value.
+_MAX_UNSHARED = 1 << 16  # bytes
+_decoded: WeakValueDictionary[object, Array] = WeakValueDictionary()  # by a sample of each
 
 
 def decode_shape(proto: TensorShapeProto) -> Shape:
@@ -77,7 +80,8 @@ def decode_tensor(proto: TensorProto) -> Array:
             raise InvalidGraphError(
                 f"a {dtypes.name(dtype)} tensor of shape {shape} holds {len(content)} bytes"
             )
-        return np.frombuffer(content, dtype).reshape(shape)
+        flat = np.frombuffer(content, dtype)
+        return (_shared(flat) if len(content) > _MAX_UNSHARED else flat).reshape(shape)
     flat = _unpack_strings(content, size) if content else _listed(proto, dtype)
     if len(flat) != size:
         if len(flat) == 0:
@@ -88,6 +92,12 @@ def decode_tensor(proto: TensorProto) -> Array:
     array = flat.reshape(shape)
     array.setflags(write=False)
     return array
+
+
+def _shared(flat: Array) -> Array:
+    """Two graphs under comparison have most of their weights in common."""
+    known = _decoded.setdefault((flat.dtype, flat.size, flat[:: flat.size // 64].tobytes()), flat)
+    return known if known.base == flat.base else flat
 
 
 def _listed(proto: TensorProto, dtype: DType) -> Array:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from grapple.analysis.onednn import needs_onednn
 from grapple.engines.protocol import Engine
 from grapple.engines.running import prepare
 from grapple.errors import GrappleError, UnsupportedError
@@ -49,6 +50,8 @@ def compare_engines(
             return Verdict("error", f"only the {first} engine refuses the graph: {error}")
         if isinstance(theirs := on_second(), UnsupportedError):
             return Verdict("inconclusive", str(theirs))
+        if isinstance(theirs, GrappleError) and (node := needs_onednn(ours.graph.nodes)):
+            return Verdict("inconclusive", f"the CPU decides if TensorFlow runs {node}: {theirs}")
         if isinstance(theirs, GrappleError):
             return Verdict("error", f"only the {first} engine runs the graph: {theirs}")
         found = compare(mine, theirs, Reruns(ours, trial, trace), fast_math=False)

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import grapple
 from grapple.analysis.onednn import needs_onednn
 from grapple.analysis.validation import CheckedGraph
 from grapple.errors import FeedError, InvalidGraphError, RunError
-from grapple.expr import assemble, item, op
+from grapple.expr import assemble, function, graph, item, op, placeholder
 
 FLOAT = {"T": "float32"}
 UNSET = {"text": ""}
@@ -232,3 +233,37 @@ def test_a_variable_is_used_with_its_own_dtype():
     handle = op.VarHandleOp(dtype="int32", shape=[])
     with pytest.raises(InvalidGraphError, match="its variable's is int32"):
         grapple.validate(item(op.ReadVariableOp(handle, dtype="float32")))
+
+
+def shaped(shape):
+    return op.Placeholder(dtype="float32", shape=shape)
+
+
+def in_a_call(size):
+    a = placeholder("a", None)
+    return op.PartitionedCall([shaped([2])], f=function("f", [a], [a + np.ones(size, "float32")]))
+
+
+def after_a_loop(start, **attrs):
+    a = placeholder("a", None)
+    cond, body = function("cond", [a], [op.Less(op.Size(a), 0)]), function("body", [a], [-a])
+    return op.ListDiff(op.While([shaped(start)], cond=cond, body=body, **attrs), [1.0])
+
+
+@pytest.mark.parametrize(
+    ("make", "is_valid"),
+    [
+        (lambda: in_a_call(2), True),
+        (lambda: in_a_call(3), False),
+        (lambda: after_a_loop([1]), True),
+        (lambda: after_a_loop([]), False),
+        (lambda: after_a_loop([], output_shapes=[None]), True),
+        (lambda: op.EnsureShape(shaped(None), shape=None), True),
+        (lambda: op.EnsureShape(shaped([2]), shape=None), False),
+    ],
+)
+def test_shapes_pass_into_calls_and_out_of_loops_as_on_import(tf, make, is_valid):
+    built = graph(make())
+    assert imports(tf, built) == is_valid
+    with nullcontext() if is_valid else pytest.raises(InvalidGraphError):
+        CheckedGraph(built)

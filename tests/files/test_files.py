@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import grapple
+from grapple.analysis.validation import CheckedGraph
 from grapple.errors import FileError
 from grapple.expr import const, graph, item, op, placeholder
 from grapple.files.arrays import read_arrays, serialize_arrays
@@ -313,3 +314,12 @@ def test_the_yielder_cycles_and_reports_each_skip_once(folder):
     assert [found.id for found in islice(yielder, 9)] == [staged().id, "graph", "model"] * 3
     assert len(skips) == len(set(skips)) == 5
     assert list(FileInputYielder(folder / "c-empty.pb", cycle=True)) == []
+
+
+def test_equal_weights_are_decoded_once_and_others_never_mixed_up():
+    weights = np.arange(100_000, dtype=np.float32)
+    other = np.where(weights == 1, 0, weights)
+    graphs = [item(const(x, name="w")).graph for x in (weights, weights, other)]
+    first, second, third = (CheckedGraph(graph).nodes["w"].attrs["value"] for graph in graphs)
+    assert np.shares_memory(first, second)
+    assert np.array_equal(first, weights) and np.array_equal(third, other)

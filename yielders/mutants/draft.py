@@ -171,9 +171,10 @@ class Draft:
                 if key in proto.attr and self.nodes[proto.name].attrs[key] == defaults[key]:
                     del proto.attr[key]
         found = Recorded(item)
-        # Every GPU runs channels-first ops too. The rest of what only oneDNN runs is its own.
+        # Every GPU runs channels-first float32 ops too. All else that needs oneDNN is its own.
         only = needs_onednn(found.nodes) if found.hazards > parent.hazards else None
-        excused = only is not None and only.attrs.get("data_format", "").startswith("NC")
+        form = only.attrs if only else {}
+        excused = form.get("data_format", "").startswith("NC") and form["T"] == dtypes.float32
         is_sound = found.hazards - excused <= parent.hazards and found.is_informative
         is_sound = is_sound and found.idle <= parent.idle  # No run would show a mistake there.
         is_small = all(x.size <= max(_MAX_ELEMENTS, parent.largest) for x in found.values.values())

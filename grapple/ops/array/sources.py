@@ -104,6 +104,11 @@ def _ensured_shape(x: Static, *, shape: ShapeAttr) -> Shape:
     return unify([shape.dims, x.shape])
 
 
+def _imported_ensured_shape(x: Static, *, shape: ShapeAttr) -> Shape:
+    require(shape.dims is not None or x.shape is None, "import takes an unknown rank for rank -1")
+    return _ensured_shape(x, shape=shape)
+
+
 @op(
     "EnsureShape",
     "input: T -> output: T",
@@ -111,6 +116,7 @@ def _ensured_shape(x: Static, *, shape: ShapeAttr) -> Shape:
     T=ANY,
     traits=Trait.EXACT,
     infer=_ensured_shape,
+    imported=_imported_ensured_shape,
     make=_make_shaped,
 )
 def ensure_shape(x: Array, *, shape: ShapeAttr) -> Array:

@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from grapple.model.attrs import Function
+from grapple.model.attrs import Function, ShapeAttr
 from grapple.model.dtypes import Array
+from grapple.model.tensors import Shape
 from grapple.ops.context import Context
 from grapple.ops.numerics import require
 from grapple.ops.record import Trait, op
+from grapple.ops.shapes import Static
 from grapple.ops.signature import ANY, TYPE_LIST, Attr
 
 _SHAPES = Attr("list(shape)", ())
@@ -47,6 +49,13 @@ def while_(values: list[Any], *, cond: Function, body: Function, ctx: Context) -
         values = ctx.call(body, values)
 
 
+def _imported_loop(values: list[Static], *, output_shapes: tuple[ShapeAttr, ...]) -> list[Shape]:
+    """Unless it is told otherwise, import takes it that no turn changes a shape."""
+    if len(output_shapes) == len(values):
+        return [shape.dims for shape in output_shapes]
+    return [x.shape for x in values]
+
+
 def _register(call_name: str, prefix: str, traits: Trait) -> None:
     lists: dict[str, Any] = {"Tin": TYPE_LIST, "Tout": TYPE_LIST, "traits": traits}
     op(
@@ -83,6 +92,7 @@ def _register(call_name: str, prefix: str, traits: Trait) -> None:
         body=Function,
         output_shapes=_SHAPES,
         parallel_iterations=10,
+        imported=_imported_loop,
         traits=traits | Trait.LOOPS,
     )(while_)
 
