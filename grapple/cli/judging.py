@@ -56,12 +56,13 @@ def optimize_command(
                 report, verdict = None, Verdict("crash", str(error), check.tolerate)
         else:
             verdict, report, *_ = runner.blamed(before, runner.run(before))
-    passed = verdict is None or verdict.ok
+    passed, nodes_before = verdict is None or verdict.ok, count_nodes(before.graph)
+    del before  # Writing takes the most memory.
     if passed and report is not None:
         write_item(report.item, output)
     if as_json:
         sizes = {
-            "nodes_before": count_nodes(before.graph),
+            "nodes_before": nodes_before,
             "nodes_after": report and count_nodes(report.item.graph),
         }
         result = verdict.to_json() if verdict is not None else {"kind": None, "ok": None}

@@ -132,6 +132,7 @@ def from_meta_graph(source: MetaGraphDef) -> GrapplerItem:
     meta = MetaGraphDef()
     meta.CopyFrom(source)
     meta.ClearField("graph_def")
+    meta = MetaGraphDef.FromString(meta.SerializeToString())  # Only so is its memory given back.
     item = GrapplerItem(graph=source.graph_def, meta=meta)
     if is_item(source):
         _check_version(_take(meta, _VERSION, "int64_list"))

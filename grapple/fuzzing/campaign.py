@@ -29,7 +29,7 @@ from grapple.targets.sources import Sources, first_difference
 from grapple.yielders.random_graphs import RandomGraphYielder
 
 DEFAULT_SECONDS = 60.0
-_SAVE_EVERY = 1.0
+_SAVE_EVERY, _SAVE_SHARE = 1.0, 0.02  # seconds; and of all time, as a full corpus is large
 _GRACE = 120.0  # for Dask's jobs to come back after the time is up
 
 
@@ -115,7 +115,7 @@ class _Campaign:
         self._folder, self._summary, self._schedule = folder, folder.summary, schedule
         self._known, self._on_finding = known, on_finding
         self._setup, self._sources = setup, sources
-        self._saved = 0.0
+        self._next_save = 0.0
         for entry in self._summary.findings:
             self._classify(entry)
 
@@ -171,7 +171,7 @@ class _Campaign:
         if self._schedule.is_between_waves or not run.settings.is_repeatable:
             folder.corpus.add(folder.news)
             folder.news = Corpus()
-        if new or time.monotonic() - self._saved > _SAVE_EVERY:
+        if new or time.monotonic() > self._next_save:
             self.save(everything=bool(new))
         for entry in new:
             self._on_finding(entry)
@@ -205,9 +205,9 @@ class _Campaign:
         return entry
 
     def save(self, everything: bool) -> None:
-        self._summary.done = self._schedule.done()
+        start, self._summary.done = time.monotonic(), self._schedule.done()
         self._folder.save_all() if everything else self._folder.save_state()
-        self._saved = time.monotonic()
+        self._next_save = start + max(_SAVE_EVERY, (time.monotonic() - start) / _SAVE_SHARE)
 
 
 @contextmanager

@@ -42,6 +42,7 @@ def parse_ref(name: str) -> Ref:
     return Ref(name.removeprefix("^"), 0)
 
 
+_MAX_KEPT = 4096  # elements of a constant that a form also keeps encoded
 Ports: TypeAlias = tuple[list[DType], list[DType]]
 
 
@@ -82,11 +83,16 @@ class Form(dict[str, Any]):
         return self._key
 
     def write(self, proto: NodeDef) -> None:
-        if self.proto is None:
-            self.proto = NodeDef(op=self.op)
-            for key, value in self.items():
-                encode_attr(value, self.proto.attr[key])
-        proto.CopyFrom(self.proto)
+        if self.proto is not None:
+            proto.CopyFrom(self.proto)
+            return
+        proto.Clear()
+        proto.op = self.op
+        for key, value in self.items():
+            encode_attr(value, proto.attr[key])
+        if getattr(self.get("value"), "size", 0) <= _MAX_KEPT:
+            self.proto = NodeDef()
+            self.proto.CopyFrom(proto)
 
 
 @dataclass(slots=True, eq=False, frozen=True, init=False)
