@@ -28,7 +28,7 @@ _MAX_CALLS = 1000  # A function that calls itself may pass other shapes each tim
 def imported_statics(nodes: Nodes, checked_body: Callable[[Function], Body]) -> dict[Ref, Static]:
     """What import knows of each tensor, for nodes whose attrs, dtypes and wiring are valid."""
     calls: list[_Call] = []
-    known, seen = _statics(nodes, {}, calls), set()
+    known, seen = _statics(nodes, {}, calls), set[object]()
     for node, shapes in calls:  # Import looks into plain calls, with the shapes that they pass.
         function = node.attrs["f"]
         if (function.name, shapes) in seen or len(seen) > _MAX_CALLS:

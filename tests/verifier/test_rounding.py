@@ -183,3 +183,13 @@ def test_a_remainder_by_a_tiny_divisor_may_be_anywhere_in_its_range(seed):
     x = placeholder("x", value=np.random.default_rng(seed).uniform(5e-4, 4e-3, 16).astype("f"))
     after = item(op.Mod(1.0, x * op.Square(x)))
     assert verify(item(op.Mod(1.0, x**3)), after.graph).kind == "inconclusive"
+
+
+def test_a_folded_transpose_may_be_summed_in_another_order():
+    x = placeholder("x", value=np.float32([[3.6032698], [2.6302075]]))
+    weights = np.float32([[1, 1], [1.9, 2.3]])
+    before, after = (
+        item(op.MatMul(x, w, transpose_a=True, name="y"))
+        for w in (op.Transpose(weights, [1, 0]), const(weights.T.copy()))
+    )
+    assert verify(before, after).ok

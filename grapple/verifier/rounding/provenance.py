@@ -47,11 +47,12 @@ class Provenance:
         return self._numbers.setdefault(key, len(self._numbers))
 
     def _content(self, value: Any) -> int:
-        """A constant goes by its bits, as a pass may have folded it."""
+        """A constant goes by its bits, as a pass may have folded it, and by its layout in memory,
+        which decides the order in which NumPy sums it."""
         array = value.value if isinstance(value, Variable) else value
         if not isinstance(array, np.ndarray):
             return self._number(getattr(value, "name", object()))
-        number = self._number(fingerprint(array))
+        number = self._number((fingerprint(array), array.flags.c_contiguous or array.strides))
         self.constants.add(number)
         return number
 
