@@ -150,3 +150,22 @@ def test_the_search_learns_what_is_declined():
 @given(strategies.items(target=own.Right, ops=["Sin", "AddV2"], num_ops=3))
 def test_a_property_takes_one(before):
     assert_preserves(own.Right, before)
+
+
+@pytest.mark.parametrize(
+    ("build", "open_at", "promised_at"),
+    [
+        (lambda a: op.FloorDiv(a, 3.0), 6.0, 7.0),
+        (lambda a: op.Mod(a, 1.5), 2107.0, 2.5),
+        (lambda a: op.FakeQuantWithMinMaxArgs(a, min=0.0, max=3.0, num_bits=2), 0.5, 0.7),
+    ],
+)
+def test_a_result_that_the_documentation_leaves_open_convicts_nobody(build, open_at, promised_at):
+    class OffByOne(own.Right):
+        def compile(self, model, stages):
+            run = super().compile(model, stages)
+            return lambda *values: [y + np.float32(1) for y in run(*values)]
+
+    for value, kind in (open_at, "inconclusive"), (promised_at, "value"):
+        fetch = build(placeholder("a", value=np.float32(value)))
+        assert verdict(OffByOne, fetch, extra_feeds=0).kind == kind

@@ -76,6 +76,7 @@ def _make_reshape(d: Draw) -> Sample:
     ranks={"shape": 1},
     infer=_reshaped,
     make=_make_reshape,
+    promised=lambda x, shape: not {0, -1} <= set(shape.flat),
 )
 def reshape(x: Array, shape: Array) -> Array:
     # Old graphs give a scalar for a shape of rank 1.

@@ -120,6 +120,7 @@ def _top_k_defined(x: Array, k: Array, *, sorted: bool) -> bool:
     infer=_top_k_shapes,
     make=_make_top_k,
     defined=_top_k_defined,
+    promised=lambda x, k, *, sorted: sorted or k <= 1,
 )
 def top_k(x: Array, k: Array, *, index_type: DType) -> tuple[Array, Array]:
     count = read_int(k, "k")

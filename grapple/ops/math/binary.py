@@ -106,6 +106,24 @@ def _division(
     binary(name, _dividing(of_integers, of_floats), *kinds, make=_make_division, **record)
 
 
+def _is_between_whole_quotients(x: Array, y: Array) -> bool:
+    """Nothing says how the quotient is rounded before it is cut to a whole number."""
+    if not dtypes.is_inexact(x.dtype):
+        return True
+    quotient = x.astype(np.float64) / y
+    error = np.abs(quotient) * dtypes.limits(x.dtype).eps * 4
+    return not np.any(np.abs(quotient - np.round(quotient)) < error)
+
+
+def _loses_no_digits(x: Array, y: Array) -> bool:
+    """A remainder is documented as `x - q * y`, which cancels if it is much smaller than those."""
+    if not dtypes.is_inexact(x.dtype):
+        return True
+    rest = np.fmin(magnitude(np.fmod(x, y)), magnitude(_floor_mod(x, y)))
+    terms = np.fmax(magnitude(x), magnitude(y) * ((x < 0) != (y < 0)))
+    return not np.any(terms > 8 * rest)
+
+
 def _no_subnormal_quotient(x: Array, y: Array) -> bool:
     """TensorFlow flushes a tiny negative quotient to -0, and so floors it to -0 and not to -1."""
     if not dtypes.is_inexact(x.dtype):
@@ -127,13 +145,20 @@ _division(
     REALS,
     Trait.STEP,
     defined=_no_subnormal_quotient,
+    promised=_is_between_whole_quotients,
 )
-_division("TruncateDiv", _toward_zero, lambda x, y: np.trunc(x / y), REALS, Trait.STEP)
-_division("FloorMod", np.mod, _floor_mod, REALS, Trait.DISCONTINUOUS, periods=np.divide)
-_division("Mod", np.fmod, np.fmod, _WIDE, Trait.DISCONTINUOUS | Trait.EXACT, periods=np.divide)
 _division(
-    "TruncateMod", np.fmod, np.fmod, _WIDE, Trait.DISCONTINUOUS | Trait.EXACT, periods=np.divide
+    "TruncateDiv",
+    _toward_zero,
+    lambda x, y: np.trunc(x / y),
+    REALS,
+    Trait.STEP,
+    promised=_is_between_whole_quotients,
 )
+_REMAINDER = {"periods": np.divide, "promised": _loses_no_digits}
+_division("FloorMod", np.mod, _floor_mod, REALS, Trait.DISCONTINUOUS, **_REMAINDER)
+for _name in "Mod", "TruncateMod":
+    _division(_name, np.fmod, np.fmod, _WIDE, Trait.DISCONTINUOUS | Trait.EXACT, **_REMAINDER)
 
 
 def _pow(x: Array, y: Array) -> Computed:

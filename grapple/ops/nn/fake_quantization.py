@@ -29,16 +29,19 @@ class _Grid(NamedTuple):
     step: Array
     per_unit: Array
     is_unset: Array  # The range is [0, 0], as before training.
+    shift: Array  # in steps, from the given range
 
 
 def _grid(low: Array, high: Array, num_bits: int, narrow_range: bool) -> _Grid:
     require(2 <= num_bits <= 16, "num_bits must be from 2 to 16")
     first, last = np.float32(narrow_range), np.float32(2**num_bits - 1)
     step = (high - low) / (last - first)
-    zero = np.floor(np.clip(first - low / step, first, last).astype(np.float64) + 0.5)
-    zero = zero.astype(np.float32)
+    exact = np.clip(first - low / step, first, last)
+    zero = np.floor(exact.astype(np.float64) + 0.5).astype(np.float32)
     per_unit, is_unset = (last - first) / (high - low), (low == 0) & (high == 0)
-    return _Grid((first - zero) * step, (last - zero) * step, step, per_unit, is_unset)
+    return _Grid(
+        (first - zero) * step, (last - zero) * step, step, per_unit, is_unset, zero - exact
+    )
 
 
 def _quantize(x: Array, grid: _Grid, divides: bool = False) -> Array:
@@ -62,6 +65,13 @@ def _noise(x: Array, grid: _Grid) -> Computed:
 def _defined(x: Array, grid: _Grid) -> bool:
     proper = (grid.step > 1e-30) & np.isfinite(grid.high - grid.low)
     return bool((proper | grid.is_unset).all()) and not np.isnan(x).any()
+
+
+def _has_no_tie(x: Array, grid: _Grid) -> bool:
+    """The documentation doesn't say where a value, or a zero, goes from between two levels."""
+    steps = np.clip(x, grid.low, grid.high) * grid.per_unit
+    margin = 1e-6 * (grid.high - grid.low) * grid.per_unit
+    return not any(np.any(np.abs(part % 1 - 0.5) < margin) for part in (steps, grid.shift))
 
 
 def _shares(gradient: Array, x: Array, grid: _Grid) -> list[Array]:
@@ -100,6 +110,7 @@ op(
     make=lambda d: _make_fixed(d, 1),
     noise=_on_fixed_grid(_noise),
     defined=_on_fixed_grid(_defined),
+    promised=_on_fixed_grid(_has_no_tie),
     **_LEVELS,
 )(_on_fixed_grid(_quantize))
 op(
@@ -162,6 +173,7 @@ def _with_range_inputs(name: str, quantize: Callable[..., Array], rank: int) -> 
         make=lambda d: make(d, 1),
         noise=on_grid(_noise),
         defined=on_grid(_defined),
+        promised=on_grid(_has_no_tie),
         **_LEVELS,
     )(on_grid(quantize))
     op(
