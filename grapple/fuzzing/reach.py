@@ -33,7 +33,7 @@ class Reach:
 
     def rows(self) -> Iterator[tuple[str, str]]:
         ways = f", in {counted(len(self.ways), 'way')}" * bool(self.ways)
-        yield "the pass fired", f"in {self.fired} of {counted(self.calls, 'call')}{ways}"
+        yield "the pass fired", f"in {self.fired:,} of {counted(self.calls, 'call')}{ways}"
         if self.never_ran:
             files = [f"{file}: {spans}" for file, spans in self.never_ran.items() if spans]
             yield "lines that never ran", "; ".join(files) or "none"

@@ -17,7 +17,7 @@ from grapple.engines import bridge
 from grapple.errors import FeedError, GrappleError, InvalidGraphError
 from grapple.fuzzing.summary import reason
 from grapple.model.item import GrapplerItem
-from grapple.reducer.causes import gist
+from grapple.reducer.causes import gist, is_bare_signal
 from grapple.targets.checking import Check, Result, with_failing_feed
 from grapple.targets.importing import load_pattern
 from grapple.targets.sources import Sources, new_sources, note_sources
@@ -168,6 +168,8 @@ def symptoms_of(screened: Screened) -> set[str]:
 
 
 def _symptom(item: GrapplerItem, verdict: Verdict) -> str:
+    if is_bare_signal(verdict):
+        return gist(verdict)
     if not verdict.diverges_at:
         return f"{verdict.kind} {gist(verdict)} {verdict.crashed_at}"
     bodies = {f.signature.name: f.node_def for f in item.graph.library.function}

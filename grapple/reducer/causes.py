@@ -63,6 +63,11 @@ def crash_marks(verdict: Verdict) -> frozenset[str]:
     return frozenset(filter(None, [gist(verdict), verdict.crashed_at]))
 
 
+def is_bare_signal(verdict: Verdict) -> bool:
+    """Whether a crash came with no message and no place, so that only the ops tell two apart."""
+    return not verdict.crashed_at and bool(re.search(r"was killed by SIG\w+$", verdict.message))
+
+
 def gist(verdict: Verdict) -> str:
     """A failure's message without the names and numbers that vary from item to item."""
     text = re.sub(
@@ -70,7 +75,8 @@ def gist(verdict: Verdict) -> str:
     )
     text = re.sub(r"\^\S+", "control", text)
     text = re.sub(r"\b([Nn]ode|[Ii]nput) [A-Z]\S*", r"\1", text)
-    text = re.sub(r"\{\{.*?\}\}|'[^']*'|\"[^\"]*\"|\[.*\]|\(.*?\)|\S*[/_\d]\S*", "", text)
+    text = re.sub(r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]", "", text)
+    text = re.sub(r"\{\{.*?\}\}|'[^']*'|\"[^\"]*\"|\(.*?\)|\S*[/_\d]\S*", "", text)
     return "-".join(re.findall(r"[A-Za-z]+", text)[:10]).lower()
 
 
@@ -117,6 +123,9 @@ def cause_of(
 def _marks(before: GrapplerItem, after: GrapplerItem | None, verdict: Verdict) -> frozenset[str]:
     if verdict.blamed_rule:
         return frozenset()
+    if is_bare_signal(verdict):
+        names = [node.op for node in before.graph.node if node.op not in SCAFFOLDING]
+        return crash_marks(verdict) | {_family(name, len(names)) for name in names}
     if after is None or verdict.crashed_at:
         return crash_marks(verdict)
     if circumstance := _circumstance(before, verdict):

@@ -1,6 +1,7 @@
 """Which failures count as one."""
 
-from grapple.reducer.causes import Cause, gist
+from grapple.expr import item, op, placeholder
+from grapple.reducer.causes import Cause, cause_of, gist
 from grapple.verifier.verdict import Verdict
 
 
@@ -27,3 +28,13 @@ def test_a_cause_names_no_folder():
     for name in "/a/b/t.py:p", "cse,exec:/a/bin/python '/a/b/t.py' {in} {out}":
         assert Cause.parse(f"{name} | x") == Cause.parse(f"{name.replace('/a/', '/z/')} | x")
     assert Cause.parse("tidy/idle-abs").culprit == "tidy/idle-abs"
+
+
+def test_the_words_between_brackets_count():
+    assert crash("[Sinking] cannot move x[0]") != crash("[Fusion] bad rank of x[0]")
+
+
+def test_deaths_without_a_message_go_by_their_ops():
+    death, x = Verdict("crash", "pass 'p' was killed by SIGSEGV"), placeholder("x", [2])
+    first, second = (cause_of("p", item(y), None, death) for y in (op.Sin(x), op.Sum(x, 0)))
+    assert not first.covers(second) and not second.covers(first)
