@@ -6,6 +6,7 @@ node that TensorFlow takes and that no run needs.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,39 +14,45 @@ import numpy as np
 from grapple.analysis.functions import Body
 from grapple.analysis.inference import UNKNOWN, input_statics
 from grapple.errors import GrappleError, InvalidGraphError
+from grapple.limits import MAX_NESTING
 from grapple.model import dtypes
-from grapple.model.attrs import Function, ShapeAttr, format_attr
+from grapple.model.attrs import Function, ShapeAttr, attrs_key, format_attr
 from grapple.model.nodes import Node, Nodes, Ref
 from grapple.model.order import PLAIN_CALLS, topological
 from grapple.model.tensors import Shape, compatible, format_shape
 from grapple.ops.record import REGISTRY, Op
 from grapple.ops.shapes import MAX_IMPORTED_RANK, Static, is_known, same_shape, unify
 
-_Call: TypeAlias = tuple[Node, tuple[Shape, ...]]
+_Call: TypeAlias = Callable[[Function, tuple[Shape, ...]], list[Shape]]
 _MAX_CALLS = 1000  # A function that calls itself may pass other shapes each time.
 
 
 def imported_statics(nodes: Nodes, checked_body: Callable[[Function], Body]) -> dict[Ref, Static]:
     """What import knows of each tensor, for nodes whose attrs, dtypes and wiring are valid."""
-    calls: list[_Call] = []
-    known, seen = _statics(nodes, {}, calls), set[object]()
-    for node, shapes in calls:  # Import looks into plain calls, with the shapes that they pass.
-        function = node.attrs["f"]
-        if (function.name, shapes) in seen or len(seen) > _MAX_CALLS:
-            continue
-        seen.add((function.name, shapes))
+    results: dict[object, list[Shape]] = {}  # by function and the shapes that it was passed
+
+    def call(function: Function, shapes: tuple[Shape, ...], depth: int = 0) -> list[Shape]:
+        """Import looks into a plain call. Nothing is known of one that we can't follow."""
+        key = function.name, attrs_key(function.attrs), shapes
+        if key in results or depth > MAX_NESTING or len(results) > _MAX_CALLS:
+            return results.get(key, [])
+        results[key] = []
         try:
             body = checked_body(function)
         except GrappleError:
-            continue  # That is for a run to report.
+            return []  # That is for a run to report.
+        arguments = dict(zip(body.arguments, shapes))
         try:
-            _statics(body.nodes, dict(zip(body.arguments, shapes)), calls)
+            known = _statics(body.nodes, arguments, partial(call, depth=depth + 1))
         except InvalidGraphError as error:
-            raise InvalidGraphError(f"{node}: in function {function.name!r}: {error}") from None
-    return known
+            raise InvalidGraphError(f"in function {function.name!r}: {error}") from None
+        results[key] = [known.get(ref, UNKNOWN).shape for ref in body.results]
+        return results[key]
+
+    return _statics(nodes, {}, call)
 
 
-def _statics(nodes: Nodes, arguments: dict[str, Shape], calls: list[_Call]) -> dict[Ref, Static]:
+def _statics(nodes: Nodes, arguments: dict[str, Shape], call: _Call) -> dict[Ref, Static]:
     known: dict[Any, Static] = {}
 
     def lookup(ref: Ref) -> Static:
@@ -65,7 +72,8 @@ def _statics(nodes: Nodes, arguments: dict[str, Shape], calls: list[_Call]) -> d
             inputs = input_statics(node, nodes, lookup)
             outputs = _outputs(node, *node.attrs.ports, inputs)
             if node.op in PLAIN_CALLS and not node.attrs.get("_disable_call_shape_inference"):
-                calls.append((node, tuple(x.shape for x in inputs)))
+                shapes = call(node.attrs["f"], tuple(x.shape for x in inputs))
+                outputs = list(map(Static, node.attrs.ports[1], shapes)) or outputs
         if "_output_shapes" in node.attrs:
             outputs = _with_stated_shapes(node, outputs)
         for port, static in enumerate(outputs):

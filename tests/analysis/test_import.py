@@ -255,6 +255,8 @@ def after_a_loop(start, **attrs):
     [
         (lambda: in_a_call(2), True),
         (lambda: in_a_call(3), False),
+        (lambda: op.ListDiff(in_a_call(2), [1.0]), True),
+        (lambda: op.ListDiff(in_a_call([2, 2]), [1.0]), False),
         (lambda: after_a_loop([1]), True),
         (lambda: after_a_loop([]), False),
         (lambda: after_a_loop([], output_shapes=[None]), True),
