@@ -41,6 +41,12 @@ class Model:
         """The graph as TensorFlow's own message."""
         return tensorflow().compat.v1.GraphDef.FromString(self.graph.SerializeToString())
 
+    def function(self) -> Any:
+        """The graph as a ConcreteFunction from its inputs to its outputs."""
+        tf = tensorflow().compat.v1
+        whole = tf.wrap_function(lambda: tf.import_graph_def(self.graph_def, name=""), [])
+        return whole.prune(*([f"{n}:0" for n in names] for names in (self.inputs, self.outputs)))
+
 
 class Liberty(NamedTuple):
     """A difference from TensorFlow that a back end documents, and so is no fault."""

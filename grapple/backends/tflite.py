@@ -13,7 +13,6 @@ from grapple.backends.record import (
     Program,
     imported,
 )
-from grapple.engines.bridge import tensorflow
 from grapple.errors import CompiledRunError
 
 _RESOLVERS = {
@@ -42,14 +41,7 @@ class TfLite(Backend):
         self._converter = imported("tensorflow", "tflite").lite.TFLiteConverter
 
     def _convert(self, model: Model) -> bytes:
-        tf = tensorflow()
-        whole = tf.compat.v1.wrap_function(
-            lambda: tf.import_graph_def(model.graph_def, name=""), []
-        )
-        function = whole.prune(
-            *([f"{n}:0" for n in names] for names in (model.inputs, model.outputs))
-        )
-        return bytes(self._converter.from_concrete_functions([function]).convert())
+        return bytes(self._converter.from_concrete_functions([model.function()]).convert())
 
     def compile(self, model: Model, stages: Sequence[str]) -> Program:
         converted, kind = self._convert(model), self._litert.OpResolverType[_RESOLVERS[stages[-1]]]

@@ -55,9 +55,5 @@ class Xla(Backend):
 
 
 def _compiled(model: Model) -> Any:
-    tf, outputs = tensorflow(), [f"{name}:0" for name in model.outputs]
-
-    def function(*inputs: Any) -> Any:
-        return tf.import_graph_def(model.graph_def, dict(zip(model.inputs, inputs)), outputs)
-
-    return tf.function(function, jit_compile=True, autograph=False)
+    function = model.function()
+    return tensorflow().function(lambda *xs: function(*xs), jit_compile=True, autograph=False)
