@@ -120,10 +120,10 @@ def training(loss, **attrs):
 @pytest.mark.parametrize("attrs", [{}, {"l1": 0.2}, {"adaptive": True}], ids=str)
 @pytest.mark.parametrize("loss", LOSSES)
 def test_converges_to_the_weights_that_tensorflow_finds(tf, loss, attrs):
-    results = []
+    results, steps = [], 1500 if "adaptive" in attrs else 300  # Its draws there have no seed.
     for engine in "reference", "tensorflow":
         with prepare(training(loss, **attrs), engine).start({}) as instance:
-            results.append(np.concatenate([instance.step() for _ in range(300)][-1]))
+            results.append(np.concatenate([instance.step() for _ in range(steps)][-1]))
     assert np.abs(results[1]).max() > 0.1
     np.testing.assert_allclose(*results, atol=1e-4)
 

@@ -8,6 +8,7 @@ import grapple
 from grapple.aiming.facts import facts
 from grapple.errors import GrappleError
 from grapple.expr import item, op, placeholder
+from grapple.targets.running import check_of, runner_for
 from grapple.verifier.agreement import check_engines
 from grapple.yielders import RandomGraphYielder, patterns
 from grapple.yielders.generator.menu import HABITS, Menu
@@ -40,7 +41,10 @@ def test_each_change_gives_other_valid_items(change):
 
 def test_tensorflow_runs_them_alike(tf):
     made = mutants(patterns.block_names(), changes_on(MENU), 120)
-    verdicts = [check_engines(each.item) for each in made if not each.hazards]
+    # In a process of its own, as oneDNN's caches keep what other tests left.
+    with runner_for(check_of("grappler")) as runner:
+        runner.renew()
+        verdicts = [runner.remote(check_engines, each.item) for each in made if not each.hazards]
     assert len(verdicts) > 50 and [v for v in verdicts if v.is_fault] == []
     assert sum(not verdict.ok for verdict in verdicts) <= 3
 
