@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from grapple import ops
 from grapple.analysis.functions import Body, Library, functions_of
+from grapple.analysis.imported_shapes import imported_statics
 from grapple.analysis.validation import check_nodes, is_ref
-from grapple.errors import GrappleError
+from grapple.errors import GrappleError, InvalidGraphError
 from grapple.limits import MAX_NESTING
 from grapple.model.attrs import Attrs, Function
 from grapple.model.nodes import Node, Ref
@@ -39,7 +40,8 @@ def inline(graph: Rewriter) -> None:
     while pending:
         node = pending.pop()
         call = _call_of(graph, node)
-        if call and sizes.of(call.function) is not None and graph.permit(call.rule, node):
+        is_fit = call and sizes.of(call.function) is not None and _imports(graph, node, call)
+        if call and is_fit and graph.permit(call.rule, node):
             pending += reversed(Expansion(graph, node, call).nodes)
 
 
@@ -67,6 +69,18 @@ def _call_of(graph: Rewriter, node: Node) -> Call | None:
         if node.attrs.get(key) or call.function.attrs.get(key) or (key in marks and marks[key].b):
             return None
     return call
+
+
+def _imports(graph: Rewriter, node: Node, call: Call) -> bool:
+    """Import doesn't look into a branch, so one may hold a node that it refuses in the open."""
+    body = graph.library.body(call.function)
+    shapes = {name: graph.static(ref).shape for name, ref in zip(body.arguments, call.arguments)}
+    try:
+        if node.op not in PLAIN_CALLS:
+            imported_statics(body.nodes, graph.library.body, shapes)
+    except InvalidGraphError:
+        return False
+    return True
 
 
 def _fits(graph: Rewriter, node: Node) -> bool:

@@ -1,19 +1,23 @@
 """Smaller items from an item. A part that is cut off is replaced by the value that it gave."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from grapple import ops
 from grapple.analysis.frames import find_frames, output_frame
 from grapple.analysis.functions import Library
+from grapple.analysis.imported_shapes import takes_on_import
 from grapple.analysis.onednn import needs_onednn
 from grapple.analysis.validation import is_ref
+from grapple.interpreter.plan import Step
 from grapple.interpreter.recording import Recorder
+from grapple.interpreter.state import Scope
 from grapple.model.attrs import ShapeAttr
 from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
@@ -39,6 +43,26 @@ from grapple.verifier.subjects import Subject
 _LEAVES = PLACEHOLDERS | {"Const"}
 
 
+class _Unfit:
+    """An observer of the steps inside functions that run only because import can't see their
+    shapes, such as a pool with too large a window. Any pass that inlines them would be blamed."""
+
+    def __init__(self) -> None:
+        self.steps: set[Step] = set()
+        self._seen: set[Step] = set()
+
+    def __call__(
+        self, scope: Scope, step: Step, inputs: Sequence[Any], outputs: Sequence[Any]
+    ) -> Sequence[Any]:
+        if scope.depth and step not in self._seen:
+            self._seen.add(step)
+            if all(type(x) is np.ndarray for x in inputs) and not takes_on_import(
+                step.node, inputs
+            ):
+                self.steps.add(step)
+        return outputs
+
+
 class Recorded:
     """An item, with the value of each of its tensors in its first step."""
 
@@ -46,7 +70,8 @@ class Recorded:
         self.item = item
         self.feed = {parse_ref(name): value for name, value in item.tensor_feed().items()}
         tape, trace, declarations = Tape(), Trace(frozenset(self.feed)), Declarations()
-        recorder = Recorder(declarations, tape, trace)
+        unfit = _Unfit()
+        recorder = Recorder(declarations, tape, trace, unfit)
         with ExitStack() as cleanup:
             subject = Subject(item, engine, cleanup)
             subject.loop_limit = 10_000
@@ -58,7 +83,7 @@ class Recorded:
         self.is_informative = outcome is not None and is_informative(outcome, zeros_count=True)
         # What leaves a graph's result open. A smaller item may have no more of it.
         self.hazards = len(tape.undefined) + len(declarations.broken) + trace.count_races()
-        self.hazards += needs_onednn(self.nodes) is not None
+        self.hazards += len(unfit.steps) + (needs_onednn(self.nodes) is not None)
         self.order = topological(self.nodes)
         frames = find_frames(self.order, lambda node: forward_predecessors(node, self.nodes))
         self._first_values = dict(self.values)  # in a loop, of its first iteration

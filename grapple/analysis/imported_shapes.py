@@ -5,7 +5,7 @@ and a variable's declared shape. And it must never know more than TensorFlow, or
 node that TensorFlow takes and that no run needs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -17,6 +17,7 @@ from grapple.errors import GrappleError, InvalidGraphError
 from grapple.limits import MAX_NESTING
 from grapple.model import dtypes
 from grapple.model.attrs import Function, ShapeAttr, attrs_key, format_attr
+from grapple.model.dtypes import Array
 from grapple.model.nodes import Node, Nodes, Ref
 from grapple.model.order import PLAIN_CALLS, topological
 from grapple.model.tensors import Shape, compatible, format_shape
@@ -27,8 +28,13 @@ _Call: TypeAlias = Callable[[Function, tuple[Shape, ...]], list[Shape]]
 _MAX_CALLS = 1000  # A function that calls itself may pass other shapes each time.
 
 
-def imported_statics(nodes: Nodes, checked_body: Callable[[Function], Body]) -> dict[Ref, Static]:
-    """What import knows of each tensor, for nodes whose attrs, dtypes and wiring are valid."""
+def imported_statics(
+    nodes: Nodes, checked_body: Callable[[Function], Body], passed: dict[str, Shape] | None = None
+) -> dict[Ref, Static]:
+    """What import knows of each tensor, for nodes whose attrs, dtypes and wiring are valid.
+
+    Of a function's nodes, `passed` has the shapes of its arguments.
+    """
     results: dict[object, list[Shape]] = {}  # by function and the shapes that it was passed
 
     def call(function: Function, shapes: tuple[Shape, ...], depth: int = 0) -> list[Shape]:
@@ -49,7 +55,7 @@ def imported_statics(nodes: Nodes, checked_body: Callable[[Function], Body]) -> 
         results[key] = [known.get(ref, UNKNOWN).shape for ref in body.results]
         return results[key]
 
-    return _statics(nodes, {}, call)
+    return _statics(nodes, passed or {}, call)
 
 
 def _statics(nodes: Nodes, arguments: dict[str, Shape], call: _Call) -> dict[Ref, Static]:
@@ -79,6 +85,16 @@ def _statics(nodes: Nodes, arguments: dict[str, Shape], call: _Call) -> dict[Ref
         for port, static in enumerate(outputs):
             known[node.name, port] = static
     return known
+
+
+def takes_on_import(node: Node, values: Sequence[Array]) -> bool:
+    """Whether import would take a node that ran on these inputs, if it knew as much of them."""
+    try:
+        if node.attrs.ports is not None:
+            _outputs(node, *node.attrs.ports, [Static(x.dtype, x.shape, x) for x in values])
+    except InvalidGraphError:
+        return False
+    return True
 
 
 def _check_handle(node: Node, source: Node) -> None:

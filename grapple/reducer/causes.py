@@ -14,7 +14,8 @@ from grapple.targets.passes import without_folders
 from grapple.verifier.verdict import KINDS, Verdict
 
 SCAFFOLDING = frozenset({"Const", "Placeholder", "Identity", "EnsureShape", "NoOp"})
-CIRCUMSTANCES = frozenset({"fed-tensor", "switch-port", "control-edge"})  # They say it all.
+# They say it all.
+CIRCUMSTANCES = frozenset({"lost-function", "fed-tensor", "switch-port", "control-edge"})
 
 
 class Cause(NamedTuple):
@@ -105,6 +106,8 @@ def _circumstance(item: GrapplerItem, verdict: Verdict) -> str:
     """What the reducer couldn't do without, if that explains a fault whatever the ops are."""
     nodes = item.graph.node
     fed = {parse_ref(name).node for name in item.feed}
+    if verdict.message.endswith("is not in the graph's library"):
+        return "lost-function"
     if any(node.name in fed and not ops.has(node.op, Trait.INPUT) for node in nodes):
         return "fed-tensor"
     if verdict.kind == "error" and any(node.op in SWITCHES for node in nodes):

@@ -4,6 +4,8 @@ import pytest
 from grapple.expr import const, function, item, op, placeholder
 from grapple.passes import Pipeline, default_pipeline
 from grapple.passes.function import MAX_GROWTH, inline
+from grapple.testing import assert_op_counts, assert_preserves
+from grapple.yielders.extraction import Recorded
 from tests.passes.structures import count, counter, loop_item, optimized
 
 x = placeholder("x", [2, 3])
@@ -174,3 +176,14 @@ def test_constant_results_that_must_wait_are_folded_only_once():
     after = default_pipeline()(item(*results, init=[init]))
     assert count(after, "IdentityN") == 1
     assert default_pipeline().run(after).log == []
+
+
+def test_a_branch_that_import_would_refuse_in_the_open_stays_and_is_a_hazard():
+    a, pads = placeholder("a", None, "int32"), [0, 0, 0, 1, 2, 0, 0, 0]
+    window = {"ksize": [1, 3, 3, 1], "strides": [1] * 4, "padding": "EXPLICIT"}
+    branch = function("pool", [a], [op.MaxPool(a, explicit_paddings=pads, **window)])
+    for size, refused in (2, 0), (1, 1):
+        x = placeholder("x", [1, size, size, 1], "int32")
+        before = item(op.If(True, [x], then_branch=branch, else_branch=branch))
+        assert Recorded(before).hazards == refused
+        assert_op_counts(assert_preserves("function", before), If=refused)

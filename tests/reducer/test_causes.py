@@ -1,6 +1,7 @@
 """Which failures count as one."""
 
-from grapple.expr import item, op, placeholder
+from grapple import verify
+from grapple.expr import function, item, op, placeholder
 from grapple.reducer.causes import Cause, cause_of, gist
 from grapple.verifier.verdict import Verdict
 
@@ -38,3 +39,13 @@ def test_deaths_without_a_message_go_by_their_ops():
     death, x = Verdict("crash", "pass 'p' was killed by SIGSEGV"), placeholder("x", [2])
     first, second = (cause_of("p", item(y), None, death) for y in (op.Sin(x), op.Sum(x, 0)))
     assert not first.covers(second) and not second.covers(first)
+
+
+def test_a_lost_library_is_one_cause_whatever_was_in_it():
+    x, causes = placeholder("x", [2]), set()
+    for body in op.Sin(x), op.Sum(x, 0):
+        before = item(op.PartitionedCall([x], f=function("f", [x], [body])))
+        after = before.copy()
+        after.graph.ClearField("library")
+        causes.add(cause_of("p", before, after, verify(before, after)))
+    assert len(causes) == 1

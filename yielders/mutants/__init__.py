@@ -79,5 +79,5 @@ def mutant(
                 if (made := made + 1) == wanted:
                     break
             return draft.finish() if made else None
-    except (GrappleError, LookupError, ValueError):  # One change may break what the next needs.
-        return None
+    except (GrappleError, LookupError, ValueError, OverflowError):
+        return None  # One change may break what the next needs.
