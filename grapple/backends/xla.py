@@ -21,7 +21,6 @@ class Xla(Backend):
         r"Detected unsupported operations|[Uu]nimplemented|UNIMPLEMENTED|[Uu]nsupported"
         r"|not (yet )?(supported|implemented)|must be a compile-time constant|n.t support"
         r"|[Oo]nly (support|implemented)"
-        r"|has inputs from different frames"  # tf.function orders state across a version 1 loop.
     )
     dtypes = tuple(types.name(dtype) for dtype in types.DATA if dtype != types.string)
     liberties = (
