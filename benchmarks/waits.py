@@ -76,6 +76,14 @@ after, start = grapple.optimize(before), time.process_time()
 assert grapple.verify(before, after).ok
 print(time.process_time() - start)
 """
+# Not `ru_maxrss`, which a process inherits from its parent.
+PEAK = """
+import re, sys, grapple.cli
+try:
+    grapple.cli.main(sys.argv[1:])
+finally:
+    print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e9)
+"""
 
 
 class Figure(NamedTuple):
@@ -194,9 +202,7 @@ def memory(bench: Bench) -> Iterator[Figure]:
         weights = const(rng.standard_normal((2048, 2048), np.float32) / 45)
         y = op.Tanh(op.BiasAdd(y @ weights * 1.1, rng.standard_normal(2048, np.float32)))
     grapple.save(item(y), bench.scratch / "large.pb")
-    peak = "import resource, sys, grapple.cli\ntry: grapple.cli.main(sys.argv[1:])\nfinally: print("
-    peak += "resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9)"
-    found = bench.python(ROOT, "-c", peak, "optimize", "large.pb", "-o", "optimized.pb")
+    found = bench.python(ROOT, "-c", PEAK, "optimize", "large.pb", "-o", "optimized.pb")
     yield Figure("GB, for 0.5 of weights", float(found), 1, 2)
 
 
