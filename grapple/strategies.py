@@ -17,6 +17,7 @@ from grapple.model.item import GrapplerItem
 from grapple.model.nodes import as_graph_def, parse_ref
 from grapple.model.order import PLACEHOLDERS
 from grapple.protos import GraphDef
+from grapple.verifier.untraced import untraced
 from grapple.yielders import RandomGraphYielder, TrivialTestGraphInputYielder
 from grapple.yielders.extraction import Recorded
 
@@ -44,10 +45,12 @@ def items(*, target: "Named" = None, **options: Any) -> st.SearchStrategy[Grappl
     yielder = cache(lambda: _yielder(options))
 
     @lru_cache(maxsize=8)  # Shrinking comes back to one item again and again.
+    @untraced()
     def recorded(index: int) -> Recorded:
         return Recorded(yielder()[index] if target is None else pool().item(index))
 
     @lru_cache(maxsize=64)
+    @untraced()
     def reduced(index: int) -> GrapplerItem:
         return pool().reduced(recorded(index).item)
 
@@ -63,9 +66,10 @@ def items(*, target: "Named" = None, **options: Any) -> st.SearchStrategy[Grappl
         kept = list(compress(whole.working, draw(st.binary(min_size=size, max_size=size))))
         if len(kept) == len(whole.working):
             return whole.item.copy()
-        part = whole.keeping(kept or whole.working[:1])
-        assume(part.fetch)
-        checked = Recorded(part)
+        with untraced():
+            part = whole.keeping(kept or whole.working[:1])
+            assume(part.fetch)
+            checked = Recorded(part)
         assume(checked.is_informative and checked.hazards <= whole.hazards)
         return part.copy()
 

@@ -1,11 +1,14 @@
 """The assertions of `grapple.testing`, and the expression builder."""
 
+import sys
+
 import numpy as np
 import pytest
 
 import grapple
 from grapple.expr import function, graph, item, op, placeholder
 from grapple.testing import assert_graphs_equal, assert_op_counts, assert_preserves
+from grapple.verifier.untraced import untraced
 
 x = placeholder("x", value=[1.0, -2.0])
 
@@ -72,3 +75,19 @@ def test_op_counts_look_inside_functions_and_refuse_what_is_no_op():
 
 def test_op_counts_take_an_op_that_only_tensorflow_has(tf):
     assert_op_counts(item(-x), DecodeJpeg=0)
+
+
+def test_only_the_tracer_of_hypothesis_is_suspended():
+    earlier = sys.gettrace()
+    for module, stays in ("hypothesis.internal", False), ("pdb", True):
+
+        def tracer(*_):
+            return None
+
+        tracer.__module__ = module
+        sys.settrace(tracer)
+        with untraced():
+            inside = sys.gettrace()
+        after = sys.gettrace()
+        sys.settrace(earlier)
+        assert (inside is tracer, after) == (stays, tracer)

@@ -19,6 +19,7 @@ from grapple.verifier.pairing import Pairing
 from grapple.verifier.search import Search, refusal, unreached
 from grapple.verifier.subjects import Subject
 from grapple.verifier.threads import one_blas_thread
+from grapple.verifier.untraced import untraced
 from grapple.verifier.verdict import Verdict
 
 
@@ -33,6 +34,7 @@ def verify(before: GrapplerItem, after: Any, engine: str = "reference", **option
     return judge(Options.of(engine=engine, **options), before, after)
 
 
+@untraced()
 @one_blas_thread()
 def judge(options: Options, before: GrapplerItem, after: GrapplerItem) -> Verdict:
     one_call = partial(_judge_call, options)
@@ -40,6 +42,7 @@ def judge(options: Options, before: GrapplerItem, after: GrapplerItem) -> Verdic
     return with_kept_ops(verdict, before, after, one_call)
 
 
+@untraced()
 @one_blas_thread()
 def judge_compiled(
     options: Options, item: GrapplerItem, compile: Callable[[GrapplerItem], Compilation]
