@@ -6,8 +6,7 @@ node that TensorFlow takes and that no run needs.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +23,6 @@ from grapple.model.tensors import Shape, compatible, format_shape
 from grapple.ops.record import REGISTRY, Op
 from grapple.ops.shapes import MAX_IMPORTED_RANK, Static, is_known, same_shape, unify
 
-_Call: TypeAlias = Callable[[Function, tuple[Shape, ...]], list[Shape]]
 _MAX_CALLS = 1000  # A function that calls itself may pass other shapes each time.
 
 
@@ -35,30 +33,36 @@ def imported_statics(
 
     Of a function's nodes, `passed` has the shapes of its arguments.
     """
-    results: dict[object, list[Shape]] = {}  # by function and the shapes that it was passed
+    return _statics(nodes, passed or {}, _Calls(checked_body))
 
-    def call(function: Function, shapes: tuple[Shape, ...], depth: int = 0) -> list[Shape]:
-        """Import looks into a plain call. Nothing is known of one that we can't follow."""
-        key = function.name, attrs_key(function.attrs), shapes
-        if key in results or depth > MAX_NESTING or len(results) > _MAX_CALLS:
+
+class _Calls:
+    """Import looks into a plain call. Nothing is known of one that we can't follow."""
+
+    def __init__(self, checked_body: Callable[[Function], Body]) -> None:
+        self._checked_body, self._depth = checked_body, 0
+        self._results: dict[object, list[Shape]] = {}
+
+    def results(self, function: Function, shapes: tuple[Shape, ...]) -> list[Shape]:
+        key, results = (function.name, attrs_key(function.attrs), shapes), self._results
+        if key in results or self._depth > MAX_NESTING or len(results) > _MAX_CALLS:
             return results.get(key, [])
         results[key] = []
         try:
-            body = checked_body(function)
+            body = self._checked_body(function)
         except GrappleError:
             return []  # That is for a run to report.
-        arguments = dict(zip(body.arguments, shapes))
+        self._depth += 1
         try:
-            known = _statics(body.nodes, arguments, partial(call, depth=depth + 1))
+            known = _statics(body.nodes, dict(zip(body.arguments, shapes)), self)
         except InvalidGraphError as error:
             raise InvalidGraphError(f"in function {function.name!r}: {error}") from None
+        self._depth -= 1
         results[key] = [known.get(ref, UNKNOWN).shape for ref in body.results]
         return results[key]
 
-    return _statics(nodes, passed or {}, call)
 
-
-def _statics(nodes: Nodes, arguments: dict[str, Shape], call: _Call) -> dict[Ref, Static]:
+def _statics(nodes: Nodes, arguments: dict[str, Shape], calls: _Calls) -> dict[Ref, Static]:
     known: dict[Any, Static] = {}
 
     def lookup(ref: Ref) -> Static:
@@ -78,7 +82,7 @@ def _statics(nodes: Nodes, arguments: dict[str, Shape], call: _Call) -> dict[Ref
             inputs = input_statics(node, nodes, lookup)
             outputs = _outputs(node, *node.attrs.ports, inputs)
             if node.op in PLAIN_CALLS and not node.attrs.get("_disable_call_shape_inference"):
-                shapes = call(node.attrs["f"], tuple(x.shape for x in inputs))
+                shapes = calls.results(node.attrs["f"], tuple(x.shape for x in inputs))
                 outputs = list(map(Static, node.attrs.ports[1], shapes)) or outputs
         if "_output_shapes" in node.attrs:
             outputs = _with_stated_shapes(node, outputs)
