@@ -131,6 +131,8 @@ def _opened(graph: Rewriter, name: str, calls: list[list[Shape] | None]) -> Body
         body = graph.library.body(Function(name, {}))
         if signature.attr or not all(ops.find(node.op) for node in body.nodes.values()):
             return None
+        if any(name not in body.nodes for name in body.effects):
+            return None
         return BodyRewriter(graph, body, [reduce(generalize, shapes) for shapes in zip(*given)])
     except GrappleError:  # That is for a run to report.
         return None

@@ -85,3 +85,9 @@ def test_explain_leads_with_the_reason_that_got_furthest():
     deep = rule("deep", op.Exp(op.Sin(x)) + op.Abs(y), x)
     reasons = deep.explain(item(op.Abs(Y) + op.Exp(op.Cos(X))), "AddV2").partition(": ")[2]
     assert reasons.startswith("'Cos' is Cos, not Sin; ")
+
+
+def test_a_function_whose_control_result_is_missing_is_left_as_it_is():
+    before = item(call(inner, X, Y))
+    before.graph.library.function[0].control_ret["gone"] = "gone"
+    assert grapple.optimize(before, "pruning").graph.library == before.graph.library
