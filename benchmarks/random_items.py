@@ -17,9 +17,10 @@ import numpy as np
 import grapple
 from benchmarks.grappler_stages import STAGES, provoked
 from benchmarks.verdict_rates import met
-from grapple.engines.bridge import all_node_defs, tensorflow
+from grapple.engines.bridge import tensorflow
 from grapple.model.dtypes import Array, is_inexact
 from grapple.model.item import GrapplerItem
+from grapple.model.nodes import all_node_defs
 from grapple.targets.worker import Died, Worker
 from grapple.verifier.agreement import check_engines
 from grapple.yielders import RandomGraphYielder

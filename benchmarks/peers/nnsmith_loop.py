@@ -17,7 +17,8 @@ from nnsmith.narrow_spec import auto_opset
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 from tensorflow.python.grappler import tf_optimizer
 
-from grapple.engines.bridge import all_node_defs, unoptimized_config
+from grapple.engines.bridge import unoptimized_config
+from grapple.model.nodes import all_node_defs
 from grapple.targets.grappler import _cluster
 
 

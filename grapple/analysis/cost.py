@@ -2,21 +2,20 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from itertools import chain
 from math import prod
 
 from grapple import limits, ops
 from grapple.errors import InvalidGraphError, LimitError
 from grapple.model import dtypes
-from grapple.model.nodes import Node, Ref
+from grapple.model.nodes import Node, Ref, all_node_defs
 from grapple.ops.shapes import Static
 from grapple.protos import GraphDef
 
 
 def check_constants(graph: GraphDef) -> None:
     """Before any is decoded: a file gives a constant of any size in a few bytes."""
-    total, bodies = 0, (function.node_def for function in graph.library.function)
-    for node in chain(graph.node, *bodies):
+    total = 0
+    for node in all_node_defs(graph):
         if node.op == "Const" and "value" in node.attr:
             tensor = node.attr["value"].tensor
             with suppress(InvalidGraphError):  # That is for the validator to say.

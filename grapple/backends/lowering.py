@@ -6,13 +6,12 @@ from dataclasses import replace
 from grapple import ops
 from grapple.analysis.validation import CheckedGraph
 from grapple.backends.record import Model
-from grapple.engines.bridge import all_node_defs
 from grapple.errors import DeclinedError
 from grapple.model import dtypes
 from grapple.model.attrs import ShapeAttr
 from grapple.model.dtypes import Array, DType
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import Node, Nodes, Ref, encode_nodes, parse_ref
+from grapple.model.nodes import Node, Nodes, Ref, all_node_defs, encode_nodes, parse_ref
 from grapple.model.order import VARIABLES, needed_nodes
 from grapple.ops import Trait
 from grapple.passes import BUILT_IN, Pipeline

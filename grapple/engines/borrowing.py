@@ -14,7 +14,7 @@ from grapple.engines.tensorflow_session import TensorFlowGraph, TensorFlowSessio
 from grapple.model import dtypes
 from grapple.model.attrs import ShapeAttr, decode_attrs
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import Node, Ref, encode_nodes
+from grapple.model.nodes import Node, Ref, all_node_defs, encode_nodes
 from grapple.ops import Op, Trait
 from grapple.ops.context import Context, Handle, Resource
 from grapple.ops.forms import flatten
@@ -55,7 +55,7 @@ def foreign_table_ops(item: GrapplerItem) -> set[str]:
 
     A table must live on one side, ours or TensorFlow's, with every op that uses it.
     """
-    used = {node.op for node in bridge.all_node_defs(item.graph)}
+    used = {node.op for node in all_node_defs(item.graph)}
     definitions = filter(None, [bridge.op_def(name) for name in used if not ops.find(name)])
     arguments = {a.name for found in definitions for a in (*found.input_arg, *found.output_arg)}
     reads_disk = "InitializeTableFromTextFileV2" in used and not item.assets

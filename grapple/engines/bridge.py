@@ -4,11 +4,10 @@ import os
 import sys
 from functools import cache
 from importlib import import_module
-from itertools import chain
 from typing import Any
 
 from grapple.errors import GrappleError
-from grapple.protos import GraphDef, NodeDef, OpDef
+from grapple.protos import OpDef
 
 
 @cache
@@ -50,11 +49,6 @@ def op_def(name: str) -> OpDef | None:
     tensorflow()
     found = import_module("tensorflow.python.framework.op_def_registry").get(name)
     return None if found is None else OpDef.FromString(found.SerializeToString())
-
-
-def all_node_defs(graph: GraphDef) -> "chain[NodeDef]":
-    """The nodes of a graph and of its functions."""
-    return chain(graph.node, *(function.node_def for function in graph.library.function))
 
 
 def unoptimized_config() -> Any:

@@ -8,7 +8,6 @@ import numpy as np
 
 from grapple import ops
 from grapple.engines.bridge import (
-    all_node_defs,
     error_text,
     is_older_than,
     tensorflow,
@@ -23,7 +22,7 @@ from grapple.errors import (
     UnsupportedError,
 )
 from grapple.limits import MAX_TENSORFLOW_SECONDS
-from grapple.model.nodes import parse_ref
+from grapple.model.nodes import all_node_defs, parse_ref
 from grapple.model.tensors import decode_tensor
 from grapple.ops import Trait
 from grapple.protos import GraphDef

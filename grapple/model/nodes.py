@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -218,6 +219,11 @@ def encode_nodes(
     for node in nodes:
         encode_node(node, add())
     return graph
+
+
+def all_node_defs(graph: GraphDef) -> "chain[NodeDef]":
+    """The nodes of a graph and of its functions."""
+    return chain(graph.node, *(function.node_def for function in graph.library.function))
 
 
 def count_nodes(graph: GraphDef) -> int:

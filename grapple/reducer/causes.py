@@ -4,9 +4,8 @@ import re
 from typing import NamedTuple
 
 from grapple import ops
-from grapple.engines.bridge import all_node_defs
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import parse_ref
+from grapple.model.nodes import all_node_defs, parse_ref
 from grapple.model.order import SWITCHES
 from grapple.ops import Trait
 from grapple.protos import GraphDef

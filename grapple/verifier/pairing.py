@@ -12,11 +12,10 @@ from typing import NamedTuple
 from grapple import ops
 from grapple.analysis.functions import Library
 from grapple.analysis.validation import CheckedGraph
-from grapple.engines.bridge import all_node_defs
 from grapple.engines.reference import key_of
 from grapple.errors import UnsupportedError
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import decode_node, parse_ref
+from grapple.model.nodes import all_node_defs, decode_node, parse_ref
 from grapple.model.order import VARIABLES, forward_predecessors, needed_nodes, postorder
 from grapple.ops import Trait
 from grapple.protos import GraphDef, NodeDef

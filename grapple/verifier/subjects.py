@@ -8,7 +8,6 @@ from typing import Any
 
 from grapple import ops
 from grapple.analysis.validation import CheckedGraph
-from grapple.engines.bridge import all_node_defs
 from grapple.engines.protocol import Instance
 from grapple.engines.reference import ReferenceEngine
 from grapple.engines.running import prepare
@@ -17,7 +16,7 @@ from grapple.interpreter.recording import Recorder
 from grapple.interpreter.state import Observer
 from grapple.model.dtypes import DType
 from grapple.model.item import GrapplerItem
-from grapple.model.nodes import count_nodes, parse_ref
+from grapple.model.nodes import all_node_defs, count_nodes, parse_ref
 from grapple.model.order import PLAIN_CALLS
 from grapple.ops import Trait
 from grapple.verifier.changes import Outline

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from grapple import GrappleError
-from grapple.engines.bridge import all_node_defs
 from grapple.engines.running import prepare
 from grapple.model import dtypes
+from grapple.model.nodes import all_node_defs
 
 
 def ops_in(scenarios):

@@ -9,11 +9,12 @@ import pytest
 
 import grapple
 from grapple import GrappleError
-from grapple.engines.bridge import all_node_defs, is_older_than
+from grapple.engines.bridge import is_older_than
 from grapple.expr import item, op, placeholder
 from grapple.files.item_format import from_meta_graph
 from grapple.files.reading import parse
 from grapple.files.writing import serialize
+from grapple.model.nodes import all_node_defs
 from grapple.rules import rule, variables
 from grapple.verifier.agreement import check_engines
 from grapple.yielders import RandomGraphYielder
