@@ -46,16 +46,8 @@ class Aggressive(Grappler):
         options.arithmetic_optimization = options.AGGRESSIVE
 
 
-def _wiring(graph: GraphDef) -> dict[str, tuple[str, list[str]]]:
-    return {node.name: (node.op, list(node.input)) for node in graph.node}
-
-
 def _inputs(node: NodeDef) -> list[str]:
     return [name.removesuffix(":0") for name in node.input if not name.startswith("^")]
-
-
-def _wiring(graph: GraphDef) -> dict[str, tuple[str, list[str]]]:
-    return {node.name: (node.op, list(node.input)) for node in graph.node}
 
 
 def _node_name(tensor: str) -> str:
@@ -95,10 +87,6 @@ class _Change:
         return False
 
 
-def _wiring(graph: GraphDef) -> dict[str, tuple[str, list[str]]]:
-    return {node.name: (node.op, list(node.input)) for node in graph.node}
-
-
 def _any_of(*signs: Callable[[_Change], Any]) -> Test:
     def test(before: GraphDef, after: GraphDef) -> bool:
         change = _Change(before, after)
@@ -107,26 +95,14 @@ def _any_of(*signs: Callable[[_Change], Any]) -> Test:
     return test
 
 
-def _wiring(graph: GraphDef) -> dict[str, tuple[str, list[str]]]:
-    return {node.name: (node.op, list(node.input)) for node in graph.node}
-
-
 def _signed(stage: str) -> Callable[[_Change], bool]:
     return lambda change: any(f"ArithmeticOptimizer/{stage}_" in n.name for n in change.added)
-
-
-def _wiring(graph: GraphDef) -> dict[str, tuple[str, list[str]]]:
-    return {node.name: (node.op, list(node.input)) for node in graph.node}
 
 
 def _became(old_ops: set[str], new_ops: set[str]) -> Callable[[_Change], bool]:
     return lambda change: any(
         old.op != new.op and old.op in old_ops and new.op in new_ops for old, new in change.kept
     )
-
-
-def _wiring(graph: GraphDef) -> dict[str, tuple[str, list[str]]]:
-    return {node.name: (node.op, list(node.input)) for node in graph.node}
 
 
 def _skipped(ops: set[str], count: int) -> Callable[[_Change], bool]:
@@ -139,19 +115,11 @@ def _skipped(ops: set[str], count: int) -> Callable[[_Change], bool]:
     )
 
 
-def _wiring(graph: GraphDef) -> dict[str, tuple[str, list[str]]]:
-    return {node.name: (node.op, list(node.input)) for node in graph.node}
-
-
 def _skipped_by(readers: set[str], ops: set[str]) -> Callable[[_Change], bool]:
     return lambda change: any(
         reader.op in readers and len(nodes) == 1 and nodes[0].op in ops
         for reader, nodes in change.skips()
     )
-
-
-def _wiring(graph: GraphDef) -> dict[str, tuple[str, list[str]]]:
-    return {node.name: (node.op, list(node.input)) for node in graph.node}
 
 
 def _operand_moved(change: _Change) -> bool:
@@ -168,19 +136,11 @@ def _operand_moved(change: _Change) -> bool:
     )
 
 
-def _wiring(graph: GraphDef) -> dict[str, tuple[str, list[str]]]:
-    return {node.name: (node.op, list(node.input)) for node in graph.node}
-
-
 def _cancelled_across(change: _Change) -> bool:
     """An involution is skipped on both sides of a node that only moves values."""
     skips = [(r, n) for r, (n, *others) in change.skips() if n.op in _INVOLUTIONS and not others]
     inner = {(reader.name, node.op) for reader, node in skips if reader.op not in _REWIRED}
     return any(r.op not in _REWIRED and (_inputs(n)[0], n.op) in inner for r, n in skips)
-
-
-def _wiring(graph: GraphDef) -> dict[str, tuple[str, list[str]]]:
-    return {node.name: (node.op, list(node.input)) for node in graph.node}
 
 
 def _repeat_skipped(change: _Change) -> bool:
@@ -193,10 +153,6 @@ def _repeat_skipped(change: _Change) -> bool:
     )
 
 
-def _wiring(graph: GraphDef) -> dict[str, tuple[str, list[str]]]:
-    return {node.name: (node.op, list(node.input)) for node in graph.node}
-
-
 def _hoisted_past_concat(change: _Change) -> bool:
     return any(
         change.leads_to(tensor, old.name)
@@ -204,10 +160,6 @@ def _hoisted_past_concat(change: _Change) -> bool:
         if old.op in _CONCATS
         for tensor in _inputs(old)
     )
-
-
-def _wiring(graph: GraphDef) -> dict[str, tuple[str, list[str]]]:
-    return {node.name: (node.op, list(node.input)) for node in graph.node}
 
 
 def _unique_skipped(change: _Change) -> bool:
@@ -219,10 +171,6 @@ def _unique_skipped(change: _Change) -> bool:
     )
 
 
-def _wiring(graph: GraphDef) -> dict[str, tuple[str, list[str]]]:
-    return {node.name: (node.op, list(node.input)) for node in graph.node}
-
-
 def _index_cast_skipped(change: _Change) -> bool:
     return any(
         reader.op in _SPARSE
@@ -230,10 +178,6 @@ def _index_cast_skipped(change: _Change) -> bool:
         and nodes[0].attr["SrcT"] != nodes[0].attr["DstT"]
         for reader, nodes in change.skips()
     )
-
-
-def _wiring(graph: GraphDef) -> dict[str, tuple[str, list[str]]]:
-    return {node.name: (node.op, list(node.input)) for node in graph.node}
 
 
 def _stack_skipped(change: _Change) -> bool:
@@ -246,10 +190,6 @@ def _stack_skipped(change: _Change) -> bool:
                 if stack.op == "Pack" and now in _inputs(stack):
                     return True
     return False
-
-
-def _wiring(graph: GraphDef) -> dict[str, tuple[str, list[str]]]:
-    return {node.name: (node.op, list(node.input)) for node in graph.node}
 
 
 def _composed(change: _Change) -> bool:
