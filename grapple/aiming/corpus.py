@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from grapple.analysis.ways import essence, is_mixture
 from grapple.files import item_format
 from grapple.files.writing import serialize
 from grapple.model.item import GrapplerItem
@@ -14,6 +15,7 @@ from grapple.protos import MetaGraphDef
 from grapple.yielders.extraction import Recorded
 
 _MAX_PER_WAY, _MAX_ITEMS, _MAX_WAYS, _MAX_SYMPTOMS, _MAX_LEADS = 96, 1500, 5000, 4000, 300
+MIXED = "several rewrites at once"
 MAX_BYTES = 1 << 16  # of one item
 FEATURES = (1 << 17) - 1  # as a mask
 
@@ -25,6 +27,7 @@ class Trigger(NamedTuple):
     families: frozenset[str]
     kind: str  # of the verdict
     cause: str
+    way: str  # in which the pass fires without it
 
 
 @dataclass
@@ -72,12 +75,16 @@ class Corpus:
             worst = max(self.leads, key=self.staleness)
             del self.leads[worst], self.hits[worst]
 
-    def by_result(self) -> list[list[str]]:
-        """The ways that make the same ops. Folding or pruning fires in more ways than all else."""
-        groups: dict[str, list[str]] = {}
+    def by_rewrite(self) -> dict[frozenset[str], list[str]]:
+        """The ways, in groups. Folding or pruning alone fires in more ways than all else."""
+        groups: dict[frozenset[str], list[str]] = {}
         for way in self.items:
-            groups.setdefault(way.partition(">")[2].replace(" Const", ""), []).append(way)
-        return list(groups.values())
+            groups.setdefault(essence(way), []).append(way)
+        return groups
+
+    def key(self, way: str) -> str:
+        """Under which its items are kept. There is no end to mixtures, so they share one."""
+        return way if way in self.items or not is_mixture(way, self.items) else MIXED
 
     def staleness(self, branch: int) -> int:
         """A rare branch of the pass's own matching is the most promising."""
@@ -90,7 +97,8 @@ class Corpus:
         while len(items[way]) > _MAX_PER_WAY:
             self._thin(way)
         for _ in range(sum(map(len, items.values())) - _MAX_ITEMS):
-            crowd = max(self.by_result(), key=lambda ways: sum(len(items[w]) for w in ways))
+            groups = self.by_rewrite().values()
+            crowd = max(groups, key=lambda ways: sum(len(items[w]) for w in ways))
             self._thin(max(crowd, key=lambda other: (len(items[other]), self.ways[other])))
 
     def _thin(self, way: str) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from grapple.aiming.tracing import Arc, traced
+from grapple.analysis.ways import SCAFFOLDING, way_between, way_into_back_end
 from grapple.errors import GrappleError, PassError
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import parse_ref
 from grapple.passes import Report
-from grapple.reducer.causes import SCAFFOLDING
 from grapple.targets.checking import Check, is_rewritten
 from grapple.yielders.extraction import Recorded
 from grapple.yielders.generator.menu import Menu
@@ -41,19 +41,8 @@ def fire(check: Check, files: Sequence[str], item: GrapplerItem) -> Firing:
 def firing(item: GrapplerItem, report: Report, arcs: set[Arc] | None = None) -> Firing:
     if not is_rewritten(item, report.item):
         return Firing(report, {}, "", arcs or set())
-    old, new = ({node.name: node for node in each.graph.node} for each in (item, report.item))
-    fates = {
-        name: new[name].op if name in new else ""
-        for name, node in old.items()
-        if name not in new or node != new[name]
-    }
-    # The reader of a node that was replaced is rewired too, whatever its op is.
-    replaced = [name for name, op in fates.items() if op != old[name].op]
-    core = [name for name in replaced if old[name].op not in SCAFFOLDING] or replaced or fates
-    gone = sorted({old[name].op for name in core})
-    made = {fates[name] for name in core} | {n.op for name, n in new.items() if name not in old}
-    way = f"{' '.join(gone)} > {' '.join(sorted(made - {''}))}"
-    return Firing(report, {name: fates[name] for name in core}, way, arcs or set())
+    way = way_into_back_end(item) if report.is_opaque else way_between(item, report.item)
+    return Firing(report, way.fates, way.text, arcs or set())
 
 
 def pieces(

@@ -10,6 +10,7 @@ from grapple.aiming import facts, uptake
 from grapple.aiming.corpus import FEATURES, MAX_BYTES, Corpus, Trigger, feature, packed, recorded
 from grapple.aiming.firing import CRASH, Firing, pieces, sites
 from grapple.aiming.seeds import Seeds
+from grapple.analysis.ways import essence
 from grapple.errors import GrappleError
 from grapple.model.item import GrapplerItem
 from grapple.model.order import PLACEHOLDERS
@@ -18,7 +19,7 @@ from grapple.verifier.verdict import Verdict
 from grapple.yielders.extraction import Recorded
 from grapple.yielders.mutants import mutant
 
-_PLAIN_EVERY, _FIRST_AIMED = 4, 16
+_PLAIN_EVERY, _PLAIN_AT_LEAST, _FIRST_AIMED = 4, 32, 16
 _MAX_CALLS, _MAX_SLOW_CALLS, _MAX_ATTEMPTS = 32, 2, 100  # for one item
 _LIKELY = 24  # So many of the best-fitting blocks come before most else.
 _WORN = 100  # After so many mutants of one way, looking for others gets more of a turn.
@@ -79,7 +80,9 @@ class Search:
 
     def pick(self, index: int, deadline: float = math.inf) -> Pick:
         """Depends on the index and the corpus alone, unless time runs out."""
-        if index % _PLAIN_EVERY == _PLAIN_EVERY - 1 and index > _FIRST_AIMED:
+        # A plain item costs as much as ten mutants, and each known rewrite needs its own.
+        every = min(_PLAIN_EVERY * (1 + len(self.corpus.by_rewrite()) // 16), _PLAIN_AT_LEAST)
+        if index % every == every - 1 and index > _FIRST_AIMED:
             return self.plain(index)
         d, last, calls = Draw(f"aimed {self._seeds.plain.seed}/{index}"), None, 0
         for _ in range(_MAX_ATTEMPTS):
@@ -107,7 +110,7 @@ class Search:
             suspects = suspects.difference(facts.facts(parent)) if parent else suspects
             grew = parent is not None and _bulk(graph) > _bulk(parent) and not goes_further
             last = found._replace(is_new=is_new or goes_further, suspects=suspects, has_grown=grew)
-            if way in self.corpus.items and not goes_further and d.flip(0.8):
+            if self.corpus.key(way) in self.corpus.items and not goes_further and d.flip(0.8):
                 last = last._replace(extra_feeds=_SHORT)
             if last.is_new or way == CRASH or d.flip(0.25):
                 break
@@ -137,13 +140,27 @@ class Search:
         if pick.graph is None or not self.corpus.triggers:
             return None
         true, present = facts.facts(pick.graph), facts.families(pick.graph)
-        alike = (t for t in self.corpus.triggers if t.kind == verdict.kind and t.families & present)
-        return next((trigger for trigger in alike if trigger.fact in true), None)
+        way = pick.firing.way
+        for t in self.corpus.triggers:
+            is_same_rewrite = way == CRASH or essence(way) == essence(t.way)
+            is_alike = t.families <= present or (is_same_rewrite and t.families & present)
+            if is_alike and t.kind == verdict.kind and t.fact in true:
+                return t
+        return None
+
+    def _ways(self, d: Draw) -> list[str]:
+        """Those of one rewrite, mostly. One that has a fault is likely to have more."""
+        groups = self.corpus.by_rewrite()
+        if not groups or d.flip(0.15):
+            return list(self.corpus.items)
+        faulty = {essence(trigger.way) for trigger in self.corpus.triggers}
+        suspects = [ways for found, ways in groups.items() if found in faulty]
+        return d.choice(suspects if suspects and d.flip(0.25) else list(groups.values()))
 
     def _candidate(self, d: Draw) -> tuple[Recorded | None, str, Recorded | None]:
         """The graph, where it came from, and the one that it is a mutant of."""
         seeds, corpus = self._seeds, self.corpus
-        ways = d.choice(corpus.by_result()) if corpus.items and d.flip(0.6) else list(corpus.items)
+        ways = self._ways(d)
         # Probing goes in order, so a gap is only that of a job that runs beside this one.
         number = max(corpus.probed, default=-1) + 1
         is_own = number < seeds.own and (number < len(seeds.given) or not ways or d.flip())
@@ -153,7 +170,8 @@ class Search:
             stored = corpus.items[way]
             parent = recorded(d.choice((stored[0], *(d.choice(stored) for _ in range(3)))))
             self._note(Corpus(ways=Counter([way])))
-            return mutant(parent, seeds.menu, d.random, seeds.changes), "mutant", parent
+            changes = seeds.rewirings if d.flip(0.3) else seeds.changes
+            return mutant(parent, seeds.menu, d.random, changes), "mutant", parent
         if is_own or (number < len(seeds.items) and d.flip(0.8 if number < _LIKELY else 0.35)):
             self._note(Corpus(probed={number}))
             graph = Recorded(seeds.items[number].with_graph(seeds.items[number].graph))
@@ -179,7 +197,7 @@ class Search:
         if graph is not None and pick.origin == "mutant":
             # An op or an edge more is seldom a step toward a fault, and would crowd out the others.
             is_wanted = pick.is_new and (not pick.has_grown or Draw(pick.item.id).flip(0.15))
-            if is_wanted or firing.way not in self.corpus.items:
+            if is_wanted or self.corpus.key(firing.way) not in self.corpus.items:
                 self.keep(graph, firing.way)
             else:
                 self._note(Corpus(cleared=set(pick.suspects)))
@@ -193,6 +211,7 @@ class Search:
             self._note(uptake.news_of(self.corpus, pick.graph or Recorded(pick.item), is_accepted))
 
     def keep(self, graph: Recorded, way: str) -> None:
+        way = self.corpus.key(way)
         stored = {way: [data]} if (data := _packed_if_small(graph)) else {}
         self._note(Corpus(stored, Counter({way: 0}), cleared=set(facts.facts(graph))))
 

@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any
 
 from grapple.aiming.triggers import Named, named
+from grapple.analysis.ways import SCAFFOLDING
 from grapple.engines.bridge import settings
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import count_nodes
-from grapple.reducer.causes import CIRCUMSTANCES, SCAFFOLDING, Cause, cause_of, crash_marks
+from grapple.reducer.causes import CIRCUMSTANCES, Cause, cause_of, crash_marks
 from grapple.reducer.search import REDUCTION_SECONDS, Reducer, reduced
 from grapple.targets.checking import Check, Result, Runner, with_failing_feed
 from grapple.targets.protocol import Script

@@ -139,7 +139,8 @@ class Supervisor:
             last, times = job.corpus.symptoms.get(symptom, (text, 0))
             news.symptoms[symptom] = text, times + 1 if last == text else 1
         if (named := finding.named) is not None and self._settings.aims:
-            news.triggers.append(Trigger(named.trigger, named.families, finding.cause.kind, text))
+            kind = finding.cause.kind
+            news.triggers.append(Trigger(named.trigger, named.families, kind, text, named.way))
             if len(stored := packed(named.right)) <= MAX_BYTES:
                 news.items[named.way] = [stored]
             news.cleared |= named.cleared

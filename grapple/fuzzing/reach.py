@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
-from grapple.aiming.corpus import Corpus
+from grapple.aiming.corpus import MIXED, Corpus
 from grapple.reports.text import counted
 
 
@@ -22,7 +22,7 @@ class Reach:
         for part in parts:
             reach.calls += part.calls["all"]
             reach.fired += part.calls["fired"]
-            reach.ways = sorted({*reach.ways, *part.ways})
+            reach.ways = sorted({*reach.ways, *part.ways} - {MIXED})
             ran |= part.lines
         for number, file in enumerate(sorted(lines)):
             runs = groupby(sorted(lines[file]), lambda line, n=number: (n, line) in ran)  # type: ignore[misc]

@@ -13,6 +13,7 @@ from grapple.aiming.firing import Firing, fire
 from grapple.aiming.reading import read
 from grapple.aiming.search import Pick, Search
 from grapple.aiming.seeds import Seeds
+from grapple.analysis.ways import essence
 from grapple.engines import bridge
 from grapple.errors import FeedError, GrappleError, InvalidGraphError
 from grapple.fuzzing.summary import reason
@@ -188,7 +189,9 @@ def _screen(check: Check, search: Search, pick: Pick, sampled: bool, aims: bool)
         if trigger := search.known_trigger(pick, screened.suspect.result.verdict):
             return screened._replace(suspect=None, repeats=trigger.cause)
         suspects = _WITH + ", ".join(sorted(pick.suspects)) if pick.suspects else ""
-        return settled(screened._replace(symptom=screened.symptom + suspects), search.corpus)
+        rewrite = sorted(essence(search.corpus.key(pick.firing.way))) if pick.graph else []
+        symptom = " ".join([screened.symptom, *rewrite]) + suspects
+        return settled(screened._replace(symptom=symptom), search.corpus)
 
     item = pick.item
     announce("generator", Progress(search.take_news(), item), GENERATOR_PATIENCE)

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from grapple import ops
+from grapple.analysis.ways import SCAFFOLDING, essence, way_between
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import all_node_defs, parse_ref
 from grapple.model.order import SWITCHES
@@ -12,7 +13,6 @@ from grapple.protos import GraphDef
 from grapple.targets.passes import without_folders
 from grapple.verifier.verdict import KINDS, Verdict
 
-SCAFFOLDING = frozenset({"Const", "Placeholder", "Identity", "EnsureShape", "NoOp"})
 # They say it all.
 CIRCUMSTANCES = frozenset({"lost-function", "fed-tensor", "switch-port", "control-edge"})
 
@@ -131,7 +131,10 @@ def _marks(before: GrapplerItem, after: GrapplerItem | None, verdict: Verdict) -
     if after is None or verdict.crashed_at:
         return crash_marks(verdict)
     if circumstance := _circumstance(before, verdict):
-        return frozenset([circumstance])
+        # Each rewrite has to mind feeds and control edges for itself.
+        is_local = circumstance in ("fed-tensor", "control-edge")
+        rewrite = essence(way_between(before, after).text) if is_local else ()
+        return frozenset([circumstance, *(_family(op, len(rewrite)) for op in rewrite)])
     old, new = _outlines(before.graph), _outlines(after.graph)
     touched = {name for name, outline in old.items() if new.get(name, ("",))[0] != outline[0]}
     if all(old[name][0] in SCAFFOLDING for name in touched):

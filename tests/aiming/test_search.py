@@ -10,9 +10,11 @@ from hypothesis.database import InMemoryExampleDatabase
 import grapple
 from benchmarks import aiming
 from grapple import strategies
-from grapple.aiming.corpus import Corpus
+from grapple.aiming.corpus import Corpus, Trigger
+from grapple.aiming.firing import Firing
 from grapple.aiming.pool import explored
 from grapple.aiming.reading import read
+from grapple.aiming.search import Pick, Search
 from grapple.aiming.seeds import Seeds
 from grapple.aiming.tracing import traced
 from grapple.errors import GrappleError
@@ -21,10 +23,13 @@ from grapple.rules import rule, variables
 from grapple.targets.checking import Runner
 from grapple.targets.running import check_of
 from grapple.testing import NotPreserved, assert_op_counts, assert_preserves
+from grapple.verifier.verdict import Verdict
 from grapple.yielders import RandomGraphYielder
+from grapple.yielders.extraction import Recorded
 from tests.aiming import mistaken
 
 CASES = aiming.cases() if aiming.MISTAKES.exists() else {}
+ERROR = Verdict("error", "")
 
 
 def picks(target, count, **options):
@@ -96,7 +101,7 @@ def test_the_many_ways_of_one_rewrite_crowd_out_no_other():
     corpus = Corpus()
     corpus.add(Corpus({"Conv2D Relu > _FusedConv2D": [bytes([n]) for n in range(50)]}))
     for number in range(1600):
-        corpus.add(Corpus({f"Op{number} > Const": [b"folded"]}))
+        corpus.add(Corpus({f"Op{number} > Const (constant)": [b"folded"]}))
     assert len(corpus.items["Conv2D Relu > _FusedConv2D"]) == 50
 
 
@@ -136,3 +141,16 @@ def test_a_rewriter_of_tensorflows_graphs_is_taken_as_it_is(tf):
         assert_op_counts(assert_preserves(target, before), Snapshot=1, Identity=1)
     with pytest.raises(GrappleError, match="level="):
         grapple.graph_def_pass(lambda graph, level: graph)
+
+
+def test_a_known_trigger_explains_only_a_fault_of_its_own_rewrite():
+    x = placeholder("x", [2])
+    graph = Recorded(item(op.Abs(op.Sin(x).after(op.Cos(x)))))
+    families, fact = frozenset({"Cos", "Neg"}), "there is a control edge"
+    corpus = Corpus(triggers=[Trigger(fact, families, "error", "its cause", "Neg > Sub")])
+    search = Search(Seeds(RandomGraphYielder(), read([])), corpus, None, False)
+
+    def known(way):
+        return search.known_trigger(Pick(graph.item, Firing(None, {}, way), graph), ERROR)
+
+    assert known("Abs > Sub") and not known("Abs > Square")

@@ -14,7 +14,7 @@ from grapple.yielders.mutants.draft import Draft, NoSite
 
 Change: TypeAlias = Callable[[Draft], None]
 
-# Each with its weight, and the feature that it needs.
+# Each with its weight, and the features that it needs.
 _CHANGES: list[tuple[Change, int, str]] = [
     (attrs.other_value, 16, ""),
     (attrs.left_out, 3, "left-out-attrs"),
@@ -50,6 +50,18 @@ _CHANGES: list[tuple[Change, int, str]] = [
     (operators.frozen, 8, ""),
     (operators.longer_list, 4, ""),
 ]
+# What any rewrite has to mind, whatever its ops are.
+REWIRINGS: list[tuple[Change, int, str]] = [
+    (wiring.awaited_write, 4, "control-edges variables"),
+    (wiring.control_edge, 3, "control-edges"),
+    (wiring.inner_feed, 4, "inner-feeds"),
+    (wiring.second_reader, 4, ""),
+    (wiring.other_fetch, 2, ""),
+    (wiring.side_output, 2, "side-outputs"),
+    (wiring.later_port, 2, ""),
+    (wiring.behind_switch, 2, "conditionals"),
+    (wiring.tied, 1, ""),
+]
 # For a graph on which the pass doesn't fire yet.
 GROWTH: Sequence[Change] = [
     *[operators.inserted, operators.named] * 30,
@@ -57,9 +69,9 @@ GROWTH: Sequence[Change] = [
 ]
 
 
-def changes_on(menu: Menu) -> list[Change]:
+def changes_on(menu: Menu, table: Sequence[tuple[Change, int, str]] = _CHANGES) -> list[Change]:
     """Each as often as its weight."""
-    usable = (entry for entry in _CHANGES if not entry[2] or entry[2] in menu.features)
+    usable = (entry for entry in table if menu.features.issuperset(entry[2].split()))
     return [change for change, weight, _ in usable for _ in range(weight)]
 
 

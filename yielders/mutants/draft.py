@@ -162,9 +162,13 @@ class Draft:
 
     def finish(self) -> Recorded | None:
         self._retype()
+        builder = self.p.builder
         del self.p.builder  # The two point at each other.
         parent, feed = self._parent, {str(ref): value for ref, value in self.feed.items()}
-        item = rebuilt(replace(parent.item, feed=feed, fetch=self.fetch), self.nodes)
+        item = replace(parent.item, feed=feed, fetch=self.fetch)
+        item.init_ops = [*item.init_ops, *builder.init_ops]
+        item.variables = item.variables | builder.variables
+        item = rebuilt(item, self.nodes)
         for proto in item.graph.node if self.left_out else ():
             defaults = record.signature.defaults if (record := ops.find(proto.op)) else {}
             for key in (key for key in defaults if (proto.name, key) in self.left_out):

@@ -3,11 +3,15 @@
 from collections import Counter
 from dataclasses import replace
 
+import numpy as np
+
+from grapple import ops
 from grapple.model import dtypes
-from grapple.model.nodes import Ref, parse_ref
+from grapple.model.nodes import Node, Ref, parse_ref
 from grapple.model.order import PLACEHOLDERS
 from grapple.yielders.generator.builder import DEVICES
-from grapple.yielders.mutants.draft import Draft
+from grapple.yielders.generator.motifs.state import new_variable, write_node
+from grapple.yielders.mutants.draft import Draft, NoSite
 
 
 def swapped(d: Draft) -> None:
@@ -71,6 +75,37 @@ def side_output(d: Draft) -> None:
         d.fetch = [ref.node if parse_ref(name).node == ref.node else name for name in d.fetch]
 
 
+def _input_edge(d: Draft) -> tuple[Node, int]:
+    inputs = {*d.feed, *(Ref(node.name) for node in d.nodes.values() if node.op == "EnsureShape")}
+    return d.pick((node, i) for node, i in d.edges if node.inputs[i] in inputs)
+
+
+def later_port(d: Draft) -> None:
+    """An input comes from a second output. A pass that goes by node names takes the first."""
+    node, position = _input_edge(d)
+    old = node.inputs[position]
+    value, builder = d.values[old], d.p.builder
+    both = np.stack([d.p.values(value.shape, value.dtype, 0), value])
+    parts = builder.apply(ops.all_ops()["Unpack"], [builder.leaf(both, False)], {"num": 2})
+    if not parts:
+        raise NoSite
+    first, second = map(d.adopt, parts)
+    d.redirect(old, first if d.p.flip(0.3) else second)
+    d.rewire(node, position, second)
+
+
+def behind_switch(d: Draft) -> None:
+    """As in a branch or a loop, where a control input on the Switch doesn't say which side."""
+    if dtypes.bool_ not in d.menu.dtype_set:
+        raise NoSite
+    node, position = _input_edge(d)
+    old, side, name = node.inputs[position], d.p.flip(), d.p.builder.name("Switch")
+    predicate = d.adopt(d.p.builder.leaf(np.array(side), False))
+    d.put(Node(name, "Switch", (old, predicate), {"T": d.values[old].dtype}))
+    d.values[Ref(name, int(side))] = d.values[old]
+    d.redirect(old, Ref(name, int(side)))
+
+
 def other_fetch(d: Draft) -> None:
     """One fetch less, or one with or without an Identity in front."""
     name = d.pick(d.fetch)
@@ -101,6 +136,19 @@ def control_edge(d: Draft) -> None:
     others = (n for n in d.nodes.values() if n.op not in PLACEHOLDERS and n.name != source)
     node = d.pick(n for n in others if source not in n.controls)
     d.put(replace(node, controls=(*node.controls, source)))
+
+
+def awaited_write(d: Draft) -> None:
+    """A control input that matters: a rewrite that drops it loses a write."""
+    one = np.ones((), np.int32)
+    if one.dtype not in d.menu.dtype_set or any(node.controls for node in d.nodes.values()):
+        raise NoSite
+    constants = [d.nodes[ref.node] for ref in d.leaves if ref not in d.feed]
+    node = d.pick([*constants, *d.computing * 3])
+    counter, step = new_variable(d.p, one, resource=True), d.p.builder.use(d.p.constant(one))
+    write = write_node(d.p, "AssignAdd", counter, step.ref, one.dtype, resource=True)
+    d.adopt(step)
+    d.put(replace(node, controls=(write.name,)))
 
 
 def inner_feed(d: Draft) -> None:

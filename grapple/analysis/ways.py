@@ -1,0 +1,95 @@
+"""The way in which a pass fired: which ops became which, such as `Conv2D Relu > _FusedConv2D`."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from grapple.model.item import GrapplerItem
+from grapple.model.nodes import all_node_defs, parse_ref
+from grapple.model.order import reachable
+from grapple.protos import NodeDef
+
+SCAFFOLDING = frozenset({"Const", "Placeholder", "Identity", "EnsureShape", "NoOp"})
+_FILLERS = SCAFFOLDING | {"Snapshot"}
+
+
+class Way(NamedTuple):
+    text: str
+    fates: dict[str, str]  # by node that it touched: the op that it became, or "" if it is gone
+
+
+def way_between(before: GrapplerItem, after: GrapplerItem) -> Way:
+    """What can happen to any op is named only if nothing else did: `Cos > Const (constant)`."""
+    old, new = ({node.name: node for node in each.graph.node} for each in (before, after))
+    fates = {
+        name: new[name].op if name in new else ""
+        for name, node in old.items()
+        if name not in new or node != new[name]
+    }
+    # The reader of a node that was replaced is rewired too, whatever its op is.
+    replaced = [name for name, op in fates.items() if op != old[name].op]
+    core = [name for name in replaced if old[name].op not in SCAFFOLDING] or replaced or list(fates)
+    inlined = {n.op for n in all_node_defs(before.graph) if old.get(n.name) != n}
+    made = {fates[name] for name in core} | {n.op for name, n in new.items() if name not in old}
+    made -= {"", *inlined}
+    readers: dict[str, list[str]] = {name: [] for name in old}
+    for name, node in old.items():
+        for source in _sources(node):
+            readers[source].append(name)
+    idle = _why_idle(before, old, readers)
+    busy = {name for name in core if name not in idle or fates[name] not in ("", *_FILLERS)}
+    if made <= _FILLERS:  # What only a removed node read goes with it.
+        busy = {name for name in busy if fates[name] or busy.isdisjoint(readers[name])} or busy
+    reason = f" ({min(map(idle.__getitem__, core))})" if core and not busy else ""
+    text = f"{' '.join(sorted({old[name].op for name in busy or core}))} > {' '.join(sorted(made))}"
+    return Way(text.rstrip() + reason, {name: fates[name] for name in core})
+
+
+def way_into_back_end(item: GrapplerItem) -> Way:
+    """It takes all the nodes, and gives no graph."""
+    nodes = [node for node in item.graph.node if node.op not in SCAFFOLDING] or item.graph.node
+    text = f"{' '.join(sorted({node.op for node in nodes}))} > (compiled)"
+    return Way(text, {node.name: "" for node in nodes})
+
+
+def _sources(node: NodeDef) -> list[str]:
+    return [parse_ref(name.lstrip("^")).node for name in node.input]
+
+
+def _why_idle(
+    item: GrapplerItem, nodes: dict[str, NodeDef], readers: dict[str, list[str]]
+) -> dict[str, str]:
+    """For the nodes that any optimizer removes."""
+    alike: dict[tuple[str, ...], list[str]] = {}
+    first: dict[str, str] = {}
+    for name, node in nodes.items():
+        if node.input or node.op == "Const":
+            copies = alike.setdefault((node.op, *(first.get(x, x) for x in node.input)), [])
+            copies.append(name)
+            first[name] = copies[0]
+    fed = {parse_ref(name).node for name in item.feed} & nodes.keys()
+    varying = reachable(fed | (nodes.keys() - first), readers.__getitem__)
+    used = reachable(item.named_nodes() & nodes.keys(), lambda name: _sources(nodes[name]))
+    reasons = {name: "duplicate" for copies in alike.values() if copies[1:] for name in copies}
+    reasons |= dict.fromkeys(nodes.keys() - varying, "constant")
+    return reasons | dict.fromkeys(nodes.keys() - used, "unused")
+
+
+@lru_cache(maxsize=8192)
+def _parts(way: str) -> tuple[frozenset[str], frozenset[str]]:
+    """The ops that went, and the way's essence."""
+    gone, _, made = (frozenset(side.split()) for side in way.partition(">"))
+    reason = frozenset(word.strip("()") for word in made if word.startswith("("))
+    return gone, reason or made - _FILLERS or gone
+
+
+def essence(way: str) -> frozenset[str]:
+    """What the ways of one rewrite share: the ops that it makes, or else those that it removes."""
+    return _parts(way)[1]
+
+
+def is_mixture(way: str, others: Iterable[str]) -> bool:
+    """Whether several of the others explain it, as rewrites that happened to meet in one graph."""
+    gone, whole = _parts(way)
+    parts = (part for less, part in map(_parts, others) if part < whole and less <= gone)
+    return len(whole) > 1 and whole == frozenset().union(*parts)

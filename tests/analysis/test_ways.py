@@ -1,0 +1,47 @@
+"""The names of the ways in which a pass fires, by which a campaign shares out its effort."""
+
+import numpy as np
+import pytest
+
+from grapple.analysis.ways import essence, is_mixture, way_between
+from grapple.expr import const, item, op, placeholder
+
+X = placeholder("x", [2])
+TWOS = np.full(2, 2, np.float32)
+
+
+def shown(*tensors):
+    return item(*(op.Identity(x, name=f"out{i}") for i, x in enumerate(tensors)))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "text"),
+    [
+        ([op.Mul(X, X)], [op.Square(X)], "Mul > Square"),
+        ([op.Cos(const(TWOS))], [const(np.cos(TWOS), name="folded")], "Cos > Const (constant)"),
+        (
+            [op.Sin(X, name="a"), op.Sin(X, name="b")],
+            [op.Sin(X, name="a")] * 2,
+            "Sin > (duplicate)",
+        ),
+        # The folded Cos is no part of the rewrite.
+        ([op.Pow(X, op.Cos(const(TWOS)))], [op.Square(X)], "Pow > Square"),
+        # Nor is the Tanh, which only the product read.
+        ([op.Mul(op.Tanh(X), 0.0)], [const(TWOS * 0, name="zeros")], "Mul > Const"),
+    ],
+)
+def test_a_way_names_the_rewrite_alone(before, after, text):
+    assert way_between(shown(*before), shown(*after)).text == text
+
+
+def test_the_ways_of_one_rewrite_have_one_essence():
+    assert essence("BiasAdd Conv2D > _FusedConv2D") == essence("AddV2 Conv2D > Const _FusedConv2D")
+    assert essence("Cos > Const (constant)") == essence("Sin > (constant)")
+    assert essence("Tile > Identity") == essence("Tile >") != essence("Slice > Identity")
+
+
+def test_a_mixture_is_explained_by_simpler_ways():
+    known = ["Mul > Square", "Log Softmax > LogSoftmax", "RealDiv > Mul", "Pow > Rsqrt"]
+    assert is_mixture("Log Mul Softmax > LogSoftmax Square", known)
+    assert not is_mixture("RealDiv Sqrt > Mul Rsqrt", known)
+    assert not is_mixture("Pow > Square", known)
