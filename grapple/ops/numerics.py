@@ -13,7 +13,10 @@ def widen(x: Array) -> Array:
 
 def magnitude(x: Array) -> Array:
     """Absolute values as float64, in which noise rules work."""
-    return np.asarray(np.abs(x.astype(dtypes.complex128 if x.dtype.kind == "c" else np.float64)))
+    if x.dtype.kind == "c":
+        return np.asarray(np.abs(x.astype(dtypes.complex128)))
+    wide = x.astype(np.float64)
+    return np.abs(wide, out=wide)
 
 
 def largest(x: Array) -> float:

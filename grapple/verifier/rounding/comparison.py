@@ -81,11 +81,11 @@ def distance(a: Array, b: Array) -> Array:
     if not dtypes.is_inexact(a.dtype):
         return np.where(a == b, 0.0, np.inf)
     x, y = as_reals(a), as_reals(b)
-    same = (x == y) | (np.isnan(x) & np.isnan(y))
-    gap = np.where(
-        np.isfinite(x) & np.isfinite(y), np.fmin(np.abs(x - y), np.finfo(float).max), np.nan
-    )
-    gap = np.where(same, 0.0, gap)
+    gap = np.abs(x - y)
+    if not np.isfinite(gap).all():
+        same = (x == y) | (np.isnan(x) & np.isnan(y))
+        gap = np.where(np.isfinite(x) & np.isfinite(y), np.fmin(gap, np.finfo(float).max), np.nan)
+        gap = np.where(same, 0.0, gap)
     if a.dtype.kind != "c":
         return np.asarray(gap)
     # Beside a part that isn't finite, the other has no scale to measure its noise by.
@@ -98,13 +98,16 @@ class Spread:
     def __init__(self, base: Array) -> None:
         self._base = base
         self._norm = np.zeros(base.shape)
+        # The square of a float64 may be out of range, and `hypot` is slow.
+        self._is_wide = base.dtype in (dtypes.float64, dtypes.complex128)
         self._samples = np.zeros(base.shape)
 
     def add(self, sample: Array | None) -> None:
         if sample is not None and sample.shape == self._base.shape:
             gap = distance(self._base, sample)
             usable = np.isfinite(gap)
-            self._norm = np.hypot(self._norm, np.where(usable, gap, 0))
+            norm, gap = self._norm, np.where(usable, gap, 0)
+            self._norm = np.hypot(norm, gap) if self._is_wide else np.sqrt(norm * norm + gap * gap)
             self._samples += usable
 
     def allowance(self, spreads: float) -> Array:

@@ -12,6 +12,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from grapple.interpreter.plan import Step
 from grapple.interpreter.state import Read, Scope
@@ -29,6 +30,7 @@ from grapple.verifier.rounding.provenance import Region
 _PASSES_ON = Trait.CALLS | Trait.FLOW
 _SPECIAL = Trait.WRITES | Trait.CLAMPS
 _POOL_SIZE = 1 << 14
+_RUN = 251  # A larger tensor takes its errors in runs. No usual size is a multiple of this.
 # An element's allowance, as a multiple of its root-mean-square deviation over the probes.
 SPREADS = 8
 
@@ -112,6 +114,12 @@ def _pool() -> Array:
     return np.asarray(rng.uniform(0.5, 1, 2 * _POOL_SIZE) * rng.choice([-1, 1], 2 * _POOL_SIZE))
 
 
+@cache
+def _runs() -> Array:
+    """Stretches of the pool, and then their negatives, so that overlapping ones don't add up."""
+    return sliding_window_view(np.concatenate([_pool(), -_pool()[::-1]]), _RUN)
+
+
 class Probe:
     """An observer that disturbs one run. `number` picks its random errors and its variant."""
 
@@ -142,7 +150,8 @@ class Probe:
             return np.broadcast_to(_pool()[start], shape)
         if size <= _POOL_SIZE:
             return _pool()[start : start + size].reshape(shape)
-        return _pool()[np.random.default_rng(self._position).integers(0, _POOL_SIZE, shape)]
+        picks = self._errors((-(-size // _RUN),))
+        return _runs()[((picks + 1) / 2 * len(_runs())).astype(int)].ravel()[:size].reshape(shape)
 
     def __call__(
         self, scope: Scope, step: Step, inputs: Sequence[Any], outputs: Sequence[Any]
@@ -222,7 +231,8 @@ class Probe:
         error = self._errors(y.shape) * spread * (eps * step.op.ulps)
         if y.dtype.kind == "c":
             error = error + 1j * self._errors(y.shape) * spread * (eps * step.op.ulps)
-        moved = np.where(np.isfinite(error), y + error, y)
+        finite = np.isfinite(error)
+        moved = y + error if finite.all() else np.where(finite, y + error, y)
         if self._mode is not Mode.SMOOTH:
             if self._number % 8 == 4:  # Noise seldom cancels a sum exactly, though a rewrite may.
                 moved = np.where((size <= spread * eps) & np.isfinite(spread), 0, moved)
@@ -248,7 +258,8 @@ class Probe:
 
     def _at_edges(self, step: Step, inputs: list[Any], y: Array, moved: Array, scale: Any) -> Array:
         # The sign of a computed zero is a matter of rounding, and a division can tell it.
-        moved = np.where(moved == 0, 0.0 * self._errors(y.shape), moved)
+        if (zeros := moved == 0).any():
+            moved = np.where(zeros, 0.0 * self._errors(y.shape), moved)
         if self._mode is Mode.TIES and y.dtype.kind != "c":
             moved = self._out_of_range(inputs, y, moved)
         is_sum = step.op.family == "add" or not step.op.has(Trait.ELEMENTWISE)
