@@ -20,6 +20,7 @@ from grapple.cli.output import (
 from grapple.cli.progress import showing_progress
 from grapple.errors import FileError
 from grapple.model.nodes import count_nodes
+from grapple.targets.processes import spare_process
 
 if TYPE_CHECKING:
     from grapple.fuzzing.summary import Entry
@@ -33,6 +34,7 @@ _HEADINGS = {
 }
 
 
+@spare_process()
 def fuzz_command(
     target: shared.Target,
     out: Annotated[str, Option("--out", "-o", metavar="DIR", help="The campaign's folder.")],
@@ -141,6 +143,7 @@ def _line(entry: "Entry") -> str:
     return f"{entry.folder}: {entry.kind}, {entry.nodes} nodes, cause '{entry.cause}'"
 
 
+@spare_process()
 def reduce_command(
     item: shared.Item,
     target: shared.Target,

@@ -13,10 +13,7 @@ import pickle
 import re
 import resource
 import signal
-import socket
 import subprocess
-import sys
-import tempfile
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from multiprocessing.connection import Connection
@@ -25,16 +22,11 @@ from typing import Any, NoReturn
 
 from grapple import progress
 from grapple.errors import GrappleError
+from grapple.targets import processes
 from grapple.targets.crashes import Frame, dumped_frames, ending
 
 OUT_OF_TIME = "ran out of time"
 _STARTUP_SECONDS = 300
-_BOOT = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "from grapple.targets.worker import serve; serve(int(sys.argv[1]))"
-)
-# One thread each, since a campaign has a worker per core.
-_QUIET = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "TF_CPP_MIN_LOG_LEVEL": "2"}
 
 _parent: Connection | None = None
 _stage: tuple[str, float] = "", 1
@@ -61,23 +53,11 @@ class Worker:
     ) -> None:
         self._setup = load, memory_bytes
         self._environment = dict(environment or {})
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: processes.Process | None = None
         self._closed = False
 
     def _start(self) -> None:
-        ours, theirs = socket.socketpair()
-        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, str(theirs.fileno()), *sys.path],
-                stdin=subprocess.PIPE,  # It closes when we die, however that happens.
-                stdout=self._log,
-                stderr=self._log,
-                env={**_QUIET, **os.environ, **self._environment},
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # Ctrl-C is ours to handle, and one signal ends them all.
-            )
-        self._channel = Connection(ours.detach())
+        self._process = processes.start(self._environment)
         try:
             self._exchange(self._setup, _STARTUP_SECONDS, None)
         except BaseException as error:
@@ -103,7 +83,6 @@ class Worker:
     def _exchange(
         self, request: Any, seconds: float, on_report: Callable[[Any], None] | None
     ) -> Any:
-        self._log.truncate(self._log.seek(0))  # The worker shares this position.
         try:
             return self._converse(request, seconds, on_report)
         except Died as death:
@@ -116,14 +95,15 @@ class Worker:
         stage, limit, process, self._feed = "", seconds, self._process, None
         child, overdue = 0, None
         assert process is not None
+        process.log.truncate(process.log.seek(0))  # The worker shares this position.
         try:
-            self._channel.send(request)
+            process.channel.send(request)
             while True:
-                if not self._channel.poll(limit):
+                if not process.channel.poll(limit):
                     overdue = Died(f"{OUT_OF_TIME} after {limit:g} seconds", stage)
-                    if not _kill_fork(child, process.pid) or not self._channel.poll(limit):
+                    if not _kill_fork(child, process.pid) or not process.channel.poll(limit):
                         raise overdue
-                tag, content = self._channel.recv()
+                tag, content = process.channel.recv()
                 if tag == "note":
                     progress.note(content)
                     continue
@@ -136,7 +116,7 @@ class Worker:
         except (EOFError, OSError, pickle.UnpicklingError):
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(1)
-            death = self._death(process.returncode or 0, stage)
+            death = _death(process, process.returncode or 0, stage)
             self._stop()
             raise death from None
         except BaseException:
@@ -145,27 +125,15 @@ class Worker:
         if overdue and tag != "died":  # It finished just as it was killed.
             self._stop()
         if overdue or tag == "died":
-            raise overdue or self._death(content, stage)
+            raise overdue or _death(process, content, stage)
         if tag == "raised":
             raise content
         return content
 
-    def _death(self, status: int, stage: str) -> Died:
-        self._log.seek(max(self._log.seek(0, os.SEEK_END) - (1 << 18), 0))
-        output = self._log.read().decode(errors="replace")
-        # What a pass prints says nothing of its end. A traceback that the worker printed does.
-        raised = re.findall(r"^grapple's worker raised (.*)", output, re.MULTILINE)
-        how = f"raised {raised[-1][:300]}" if raised else ending(status, output)
-        return Died(how, stage, dumped_frames(output))
-
     def _stop(self) -> None:
         process, self._process = self._process, None
         if process is not None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.communicate()
-            self._channel.close()
-            self._log.close()
+            process.stop()
 
     def renew(self) -> None:
         """The next call gets a new process, free of whatever earlier calls left behind."""
@@ -177,12 +145,20 @@ class Worker:
         """From any thread: ends the worker for good, and with it a call that is under way."""
         self._closed = True
         if (process := self._process) is not None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+            process.kill()
 
     def close(self) -> None:
         self._closed = True
         self._stop()
+
+
+def _death(process: processes.Process, status: int, stage: str) -> Died:
+    process.log.seek(max(process.log.seek(0, os.SEEK_END) - (1 << 18), 0))
+    output = process.log.read().decode(errors="replace")
+    # What a pass prints says nothing of its end. A traceback that the worker printed does.
+    raised = re.findall(r"^grapple's worker raised (.*)", output, re.MULTILINE)
+    how = f"raised {raised[-1][:300]}" if raised else ending(status, output)
+    return Died(how, stage, dumped_frames(output))
 
 
 def _kill_fork(child: int, worker: int) -> bool:
