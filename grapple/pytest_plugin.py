@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from grapple import firing
+from grapple import firing_counts
 
 _MARK = "expect_unchanged"
 
@@ -83,14 +83,14 @@ def pytest_collectstart(collector: pytest.Collector) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    firing.take()
+    firing_counts.take()
     try:
         yield
     except Exception as error:
         _write_pages(item, error)
         raise
     finally:
-        counts, idle = firing.take()
+        counts, idle = firing_counts.take()
         item.user_properties += [("grapple", _fired(name, n)) for name, n in counts.items()]
     if idle and not item.get_closest_marker(_MARK):
         pytest.fail(

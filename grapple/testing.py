@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from grapple import firing, ops
+from grapple import firing_counts, ops
 from grapple.analysis.functions import Library
 from grapple.engines.bridge import op_def
 from grapple.errors import GrappleError
@@ -59,7 +59,7 @@ def assert_preserves(target: Named, item: GrapplerItem, **options: Any) -> Grapp
     result = check(target, item, **options)
     verdict = result.verdict
     if hypothesis:
-        firing.note(target.name, place, result.changed, verdict.kind not in UNJUDGED)
+        firing_counts.note(target.name, place, result.changed, verdict.kind not in UNJUDGED)
         if verdict.kind in UNJUDGED:
             hypothesis.reject()
     if verdict.ok:

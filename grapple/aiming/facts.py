@@ -35,7 +35,7 @@ _KINDS = {"i": "integers", "u": "integers", "c": "complex numbers", "b": "boolea
 
 
 def family(op: str) -> str:
-    return record.family or op if (record := ops.find(op)) else op
+    return ops.family(op) or op
 
 
 def families(graph: Recorded) -> frozenset[str]:

@@ -23,6 +23,7 @@ _PLAIN_EVERY, _PLAIN_AT_LEAST, _FIRST_AIMED = 4, 32, 16
 _MAX_CALLS, _MAX_SLOW_CALLS, _MAX_ATTEMPTS = 32, 2, 100  # for one item
 _LIKELY = 24  # So many of the best-fitting blocks come before most else.
 _WORN = 100  # After so many mutants of one way, looking for others gets more of a turn.
+_EARLY_CALLS = 2000
 _MAX_REDRAWS = 8
 _SHORT = 5
 _SMALL = 14  # ops; a larger graph is cut down before it is mutated
@@ -170,7 +171,9 @@ class Search:
             stored = corpus.items[way]
             parent = recorded(d.choice((stored[0], *(d.choice(stored) for _ in range(3)))))
             self._note(Corpus(ways=Counter([way])))
-            changes = seeds.rewirings if d.flip(0.3) else seeds.changes
+            # A mistake in the rewrite itself is the better first finding.
+            is_late = corpus.symptoms or corpus.calls["all"] > _EARLY_CALLS
+            changes = seeds.rewirings if is_late and d.flip(0.3) else seeds.changes
             return mutant(parent, seeds.menu, d.random, changes), "mutant", parent
         if is_own or (number < len(seeds.items) and d.flip(0.8 if number < _LIKELY else 0.35)):
             self._note(Corpus(probed={number}))

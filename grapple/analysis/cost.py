@@ -58,7 +58,7 @@ def _work(node: Node, size: int, statics: dict[Ref, Static]) -> int:
         *window, depth, filters = _dims(statics, node.inputs[1]) or (1, 1)
         terms = prod(window) * (1 if node.op == "DepthwiseConv2dNative" else depth)
         return limits.work_of(size * terms, size * terms // filters)
-    if (record := ops.find(node.op)) and record.family == "matmul":
+    if ops.family(node.op) == "matmul":
         rows = _dims(statics, Ref(node.name))[-2]
         return size * prod(_dims(statics, node.inputs[0])[-2:]) // rows
     return 0

@@ -67,10 +67,9 @@ class TensorFlowGraph:
         graph_def = tf.compat.v1.GraphDef.FromString(graph.SerializeToString())
         cpus, waits = 1, False
         for node in all_node_defs(graph_def):
-            record = ops.find(node.op)
-            if record and record.family == "call":  # It is optimized under its own config.
+            if ops.family(node.op) == "call":  # It is optimized under its own config.
                 node.attr["config_proto"].s = inner_config
-            waits |= record is not None and record.has(Trait.USES_QUEUE)
+            waits |= ops.has(node.op, Trait.USES_QUEUE)
             if cpu := re.search(r"cpu:(\d{1,4})", node.device, re.IGNORECASE):
                 cpus = max(cpus, int(cpu[1]) + 1)
         self.config.device_count["CPU"] = min(cpus, _MAX_CPUS)

@@ -6,12 +6,18 @@ from importlib import import_module
 from grapple import plugins
 from grapple.ops.record import REGISTRY, Op, Trait, op
 
-__all__ = ["Op", "Trait", "all_ops", "find", "has", "having", "op"]
+__all__ = ["Op", "Trait", "all_ops", "family", "find", "has", "having", "op"]
 
 
 def find(name: str) -> Op | None:
     """The record of an op, or None if neither grapple nor an installed package has one."""
     return REGISTRY.get(name) or all_ops().get(name)
+
+
+def family(name: str) -> str:
+    """Empty for an op that has none, or is unknown."""
+    record = find(name)
+    return record.family if record else ""
 
 
 def has(name: str, traits: Trait) -> bool:

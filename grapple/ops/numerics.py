@@ -15,7 +15,7 @@ def magnitude(x: Array) -> Array:
     """Absolute values as float64, in which noise rules work."""
     if x.dtype.kind == "c":
         return np.asarray(np.abs(x.astype(dtypes.complex128)))
-    wide = x.astype(np.float64)
+    wide = np.array(x, np.float64)
     return np.abs(wide, out=wide)
 
 

@@ -117,7 +117,7 @@ class Changes:
         factors = (
             self.before.scopes[scope].get(ref.node)
             for (scope, _), node in self.old.items()
-            if node.op == "Mul" or ((record := ops.find(node.op)) and record.family == "matmul")
+            if node.op == "Mul" or ops.family(node.op) == "matmul"
             for ref in self.before.sources(scope, node)
         )
         return any(x and x.op == "Const" and not np.any(x.attrs["value"]) for x in factors)

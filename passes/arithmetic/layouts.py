@@ -6,7 +6,7 @@ from grapple import ops
 from grapple.expr import Expr, op, placeholder
 from grapple.model import dtypes
 from grapple.ops import Trait
-from grapple.passes.arithmetic.terms import COMPLEX, K, X, Y, Z, family_of, is_real, reapply
+from grapple.passes.arithmetic.terms import COMPLEX, K, X, Y, Z, is_real, reapply
 from grapple.passes.engine.matching import Value, constants, variables
 from grapple.passes.engine.rules import rule
 
@@ -90,7 +90,7 @@ def _cast_after(root: Value) -> Expr | None:
         return None
     # A Transpose in front of a matrix product costs nothing, once it is a flag.
     if any(
-        family_of(reader.op) == "matmul" or reader.op == "_FusedMatMul"
+        ops.family(reader.op) == "matmul" or reader.op == "_FusedMatMul"
         for reader in root.graph.consumers(root.node.name)
     ):
         return None

@@ -37,13 +37,8 @@ def may_fuse(value: Value) -> bool:
     source = value.inputs[0]
     if source.op in ("Add", "AddV2"):
         return any(term.value is not None for term in source.inputs)
-    is_fused = "fused_ops" in source.attrs or family_of(source.op) == "batchnorm"
+    is_fused = "fused_ops" in source.attrs or ops.family(source.op) == "batchnorm"
     return bool(source.op) and (is_fused or source.op in ("BiasAdd", "BiasAddV1"))
-
-
-def family_of(op: str) -> str:
-    record = ops.find(op)
-    return record.family if record else ""
 
 
 def is_unary(op: str) -> bool:

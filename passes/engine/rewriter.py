@@ -32,7 +32,6 @@ from grapple.passes.engine.metadata import drop_stale_colocation, trimmed_meta
 from grapple.protos import FunctionDefLibrary
 
 _FORWARDING = frozenset(ops.having(Trait.FORWARDS).split("|"))
-_INPUT = Trait.INPUT
 # They aren't pure, but running them does nothing.
 _IDLE = PLACEHOLDERS | {"VarHandleOp"}
 
@@ -142,7 +141,7 @@ class Rewriter(Graph):
     def is_pure(self, node: Node) -> bool:
         """Whether the node only computes a function of its inputs, whenever it runs."""
         record = ops.find(node.op)
-        if record is None or not record.pure or record.has(_INPUT):
+        if record is None or not record.pure or record.has(Trait.INPUT):
             return False
         return not self.reads_reference(node)
 

@@ -202,7 +202,7 @@ def _unfair(graph: Recorded) -> int:
             count += bool(
                 (np.isfinite(sizes) & (sizes > dtypes.limits(sizes.dtype).max / 64)).any()
             )
-        elif (record := ops.find(node.op)) and record.family == "transpose":
+        elif ops.family(node.op) == "transpose":
             count += bool((graph.tensors.get(node.inputs[1], _NONE) < 0).any())
     return count
 

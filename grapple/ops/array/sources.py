@@ -18,7 +18,7 @@ from grapple.ops.signature import ANY, TYPE_LIST, Attr, types
 _SOME_TYPES = Attr("list(type)", minimum=1)
 
 
-def _declared_shape(*, shape: ShapeAttr) -> Shape:
+def declared_shape(*, shape: ShapeAttr) -> Shape:
     return shape.dims
 
 
@@ -38,7 +38,7 @@ def const(*, value: Array) -> Array:
     "-> output: dtype",
     dtype=ANY,
     shape=ShapeAttr(None),
-    infer=_declared_shape,
+    infer=declared_shape,
     traits=Trait.INPUT,
 )
 @op(
@@ -46,7 +46,7 @@ def const(*, value: Array) -> Array:
     "-> output: dtype",
     dtype=ANY,
     shape=ShapeAttr,
-    infer=_declared_shape,
+    infer=declared_shape,
     retired=23,
     traits=Trait.INPUT,
 )

@@ -52,9 +52,13 @@ def sample_positions(images: Array, size: Array, align_corners: bool, centred: b
     return [axis_positions(old, new, align_corners, centred) for old, new in extents]
 
 
-def axis_positions(old: int, new: int, align_corners: bool, centred: bool) -> Array:
+def axis_scale(old: int, new: int, align_corners: bool) -> np.float32:
     ends = int(align_corners and new > 1)
-    scale = np.float32(old - ends) / np.float32(new - ends)
+    return np.float32(old - ends) / np.float32(new - ends)
+
+
+def axis_positions(old: int, new: int, align_corners: bool, centred: bool) -> Array:
+    scale = axis_scale(old, new, align_corners)
     return np.asarray((np.arange(new, dtype=np.float32) + 0.5 * centred) * scale)
 
 

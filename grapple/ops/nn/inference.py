@@ -15,7 +15,7 @@ from grapple.model.tensors import Shape
 from grapple.ops.array.padding import mirror_pad
 from grapple.ops.nn import batch_norm, windows
 from grapple.ops.nn.convolving import convolve
-from grapple.ops.nn.images import interpolate, sample_positions
+from grapple.ops.nn.images import interpolate, resized_shape, sample_positions
 from grapple.ops.nn.windows import Ints, Sliding
 from grapple.ops.numerics import magnitude, require, sum_noise, widen
 from grapple.ops.record import op
@@ -73,9 +73,7 @@ def _fused_shape(x: Static, paddings: Static, filter: Static, sliding: Sliding) 
 
 def _resized_shape(x: Static, size: Static) -> Static:
     unify([size.shape, (2,)])
-    batch, _, _, channels = x.dims(4)
-    sizes = [dim if dim >= 0 else None for dim in size.ints() or (-1, -1)]
-    return Static(x.dtype, (batch, *sizes, channels))
+    return Static(x.dtype, resized_shape(x, size))
 
 
 def _resize(image: Array, size: Array, align_corners: bool, sign: int) -> Computed:

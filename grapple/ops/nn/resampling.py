@@ -14,7 +14,7 @@ from grapple.model import dtypes
 from grapple.model.dtypes import FLOATS, Array, Computed
 from grapple.model.tensors import Shape
 from grapple.ops.array.index_inputs import read_sizes
-from grapple.ops.nn.images import RESIZE, axis_positions, resized_shape
+from grapple.ops.nn.images import RESIZE, axis_positions, axis_scale, resized_shape
 from grapple.ops.numerics import largest, magnitude, require, sum_noise
 from grapple.ops.record import op
 from grapple.ops.sampling import Draw, Sample
@@ -72,8 +72,7 @@ def _bilinear(old: int, floor: Array, fraction: Array, _: bool) -> Array:
 
 def _area(*_: Array, align_corners: bool) -> Weights:
     def matrix(axis: int, old: int, new: int) -> Array:
-        ends = int(align_corners and new > 1)
-        scale = np.float32(old - ends) / np.float32(new - ends)
+        scale = axis_scale(old, new, align_corners)
         edges = (np.arange(new + 1, dtype=np.float32) * scale)[:, None]
         cells = np.floor(edges[:-1]) + np.arange(int(scale) + 2)
         overlap = np.minimum(cells + 1, edges[1:]) - np.maximum(cells, edges[:-1])

@@ -11,6 +11,7 @@ from grapple.model.dtypes import FLOATS, INDICES, NUMBERS, REALS, Array, DType
 from grapple.model.tensors import Shape
 from grapple.ops.array.gathering import gather_v2
 from grapple.ops.array.index_inputs import check_range
+from grapple.ops.array.sources import declared_shape
 from grapple.ops.context import Context, Variable, resource_key
 from grapple.ops.numerics import require
 from grapple.ops.record import Trait, op
@@ -51,10 +52,6 @@ def check_shape(variable: Variable, shape: tuple[int, ...], given: Array) -> Non
         )
 
 
-def _declared_shape(*, shape: ShapeAttr) -> Shape:
-    return shape.dims
-
-
 def _legacy_shape(*, shape: ShapeAttr) -> Shape:
     """The oldest graphs spell an unknown rank as a scalar."""
     return shape.dims or None
@@ -62,7 +59,7 @@ def _legacy_shape(*, shape: ShapeAttr) -> Shape:
 
 # Import trusts the declared shape. It is no `infer`, since an Assign may change the shape.
 @op("Variable", "-> ref: ref dtype", traits=Trait.STATEFUL, imported=_legacy_shape, **_NAMING)
-@op("VariableV2", "-> ref: ref dtype", traits=Trait.STATEFUL, imported=_declared_shape, **_NAMING)
+@op("VariableV2", "-> ref: ref dtype", traits=Trait.STATEFUL, imported=declared_shape, **_NAMING)
 def ref_variable(
     *, shape: ShapeAttr, dtype: DType, container: str, shared_name: str, ctx: Context
 ) -> Variable:
@@ -78,7 +75,7 @@ def ref_variable(
     debug_name="",
     allowed_devices=Attr("list(string)", ()),
     traits=Trait.STATEFUL,
-    infer=_declared_shape,
+    infer=declared_shape,
     **_NAMING,
 )
 def var_handle(*, container: str, shared_name: str, ctx: Context) -> Variable:
