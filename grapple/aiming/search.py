@@ -23,7 +23,7 @@ _PLAIN_EVERY, _PLAIN_AT_LEAST, _FIRST_AIMED = 4, 32, 16
 _MAX_CALLS, _MAX_SLOW_CALLS, _MAX_ATTEMPTS = 32, 2, 100  # for one item
 _LIKELY = 24  # So many of the best-fitting blocks come before most else.
 _WORN = 100  # After so many mutants of one way, looking for others gets more of a turn.
-_EARLY_CALLS = 2000
+_EARLY_ITEMS, _EARLY_CALLS, _LOOKS = 24, 2000, 12
 _MAX_REDRAWS = 8
 _SHORT = 5
 _SMALL = 14  # ops; a larger graph is cut down before it is mutated
@@ -86,11 +86,13 @@ class Search:
         if index % every == every - 1 and index > _FIRST_AIMED:
             return self.plain(index)
         d, last, calls = Draw(f"aimed {self._seeds.plain.seed}/{index}"), None, 0
+        # At first, another graph that fires shows a fault ten times as often as a mutant does.
+        looks_around = index < _EARLY_ITEMS and index % 3 and not self._seeds.given
         for _ in range(_MAX_ATTEMPTS):
             if calls == self._max_calls or (last and time.monotonic() > deadline):
                 break
             try:
-                graph, origin, parent = self._candidate(d)
+                graph, origin, parent = self._candidate(d, not looks_around or calls > _LOOKS)
             except GrappleError:
                 continue
             true = frozenset(facts.facts(graph)) if graph and self.corpus.triggers else None
@@ -158,10 +160,10 @@ class Search:
         suspects = [ways for found, ways in groups.items() if found in faulty]
         return d.choice(suspects if suspects and d.flip(0.25) else list(groups.values()))
 
-    def _candidate(self, d: Draw) -> tuple[Recorded | None, str, Recorded | None]:
+    def _candidate(self, d: Draw, mutates: bool) -> tuple[Recorded | None, str, Recorded | None]:
         """The graph, where it came from, and the one that it is a mutant of."""
         seeds, corpus = self._seeds, self.corpus
-        ways = self._ways(d)
+        ways = self._ways(d) if mutates else []
         # Probing goes in order, so a gap is only that of a job that runs beside this one.
         number = max(corpus.probed, default=-1) + 1
         is_own = number < seeds.own and (number < len(seeds.given) or not ways or d.flip())
