@@ -151,6 +151,6 @@ def unpacked(stored: bytes) -> GrapplerItem:
     return item_format.from_meta_graph(MetaGraphDef.FromString(stored))
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=512)
 def recorded(stored: bytes) -> Recorded:
     return Recorded(unpacked(stored))

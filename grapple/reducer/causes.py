@@ -116,6 +116,14 @@ def _circumstance(item: GrapplerItem, verdict: Verdict) -> str:
     return ""
 
 
+def _rewrite(before: GrapplerItem, after: GrapplerItem) -> set[str]:
+    """If no op became another, it doesn't matter which ops were rewired."""
+    way = way_between(before, after)
+    if all(way.fates.get(node.name, node.op) == node.op for node in before.graph.node):
+        return {"rewiring"}
+    return {_family(op, len(essence(way.text))) for op in essence(way.text)}
+
+
 def cause_of(
     culprit: str, before: GrapplerItem, after: GrapplerItem | None, verdict: Verdict
 ) -> Cause:
@@ -133,8 +141,7 @@ def _marks(before: GrapplerItem, after: GrapplerItem | None, verdict: Verdict) -
     if circumstance := _circumstance(before, verdict):
         # Each rewrite has to mind feeds and control edges for itself.
         is_local = circumstance in ("fed-tensor", "control-edge")
-        rewrite = essence(way_between(before, after).text) if is_local else ()
-        return frozenset([circumstance, *(_family(op, len(rewrite)) for op in rewrite)])
+        return frozenset([circumstance, *(_rewrite(before, after) if is_local else ())])
     old, new = _outlines(before.graph), _outlines(after.graph)
     touched = {name for name, outline in old.items() if new.get(name, ("",))[0] != outline[0]}
     if all(old[name][0] in SCAFFOLDING for name in touched):

@@ -1,4 +1,4 @@
-"""Notices when a resource variable holds a value that doesn't fit its declared shape.
+"""Notices when a resource variable or an AccumulateNV2 doesn't fit its declared shape.
 
 No kernel checks that, but shape inference relies on it, in TensorFlow as here. So an optimizer
 isn't at fault for what it does to such a run.
@@ -18,14 +18,17 @@ class Declarations:
     """An observer."""
 
     def __init__(self) -> None:
-        self.broken: set[str] = set()  # the variables' names
+        self.broken: set[str] = set()  # their names
         self._shapes: dict[Variable, set[Shape]] = defaultdict(set)
 
     def __call__(
         self, scope: Scope, step: Step, inputs: Sequence[Any], outputs: Sequence[Any]
     ) -> Sequence[Any]:
-        if step.node.op == "VarHandleOp":
-            self._shapes[outputs[0]].add(step.node.attrs["shape"].dims)
+        node = step.node
+        if node.op == "VarHandleOp":
+            self._shapes[outputs[0]].add(node.attrs["shape"].dims)
+        if node.op == "AccumulateNV2" and not compatible(node.attrs["shape"].dims, inputs[0].shape):
+            self.broken.add(node.name)
         for used in inputs:
             if not isinstance(used, Variable) or used.value is None:
                 continue

@@ -212,15 +212,12 @@ class Judge:
         )
 
     def is_misshapen(self, trial: Trial) -> bool:
-        """Whether these feeds, unlike the item's own, take a variable out of its declared shape."""
-        broken = []
-        for attempt in (
-            (trial, Trial(OWN, self.original.item.feed)) if self.original.has_state else ()
-        ):
-            declarations = Declarations()
-            self.original.attempt(attempt._replace(steps=STEPS), declarations)
-            broken.append(declarations.broken)
-        return bool(broken) and not broken[0] <= broken[1]
+        """Whether these feeds, unlike the item's own, take a tensor out of its declared shape."""
+        theirs, own, steps = Declarations(), Declarations(), STEPS if self.original.has_state else 1
+        self.original.attempt(trial._replace(steps=steps), theirs)
+        if theirs.broken:
+            self.original.attempt(Trial(OWN, self.original.item.feed, steps), own)
+        return not theirs.broken <= own.broken
 
     def _proves_nothing(
         self,

@@ -88,6 +88,7 @@ REFUSED = [
     call("RaggedTensorToSparse", (SPLITS[::-1],), VALUES),
     call("RaggedBincount", SPLITS, -IDS, np.int64(3), NONE),
     call("DenseBincount", [1, -1], 3, NONE),
+    call("DenseBincount", [1], 3, 2.0),
     call("Bincount", [1, 2], -1, NONE),
     call("Bincount", [1, 2], 3, VALUES),
     call("Bucketize", VALUES, boundaries=[1.0, 0.0]),

@@ -49,3 +49,17 @@ def test_a_lost_library_is_one_cause_whatever_was_in_it():
         after.graph.ClearField("library")
         causes.add(cause_of("p", before, after, verify(before, after)))
     assert len(causes) == 1
+
+
+def test_each_rewrite_that_overlooks_a_feed_has_its_own_cause():
+    x = placeholder("x", [2])
+
+    def cause(inner, rewritten):
+        before = item(op.Identity(inner, name="out"))
+        before.feed["inner"] = before.feed["x"] + 1
+        after = item(op.Identity(rewritten, name="out"), extra=[inner])
+        after.graph.node.remove(next(n for n in after.graph.node if n.name == "inner"))
+        return str(cause_of("p", before, after, Verdict("value", "")))
+
+    assert cause(op.Mul(x, x, name="inner"), op.Square(x)) == "value in p | Square fed-tensor"
+    assert cause(op.Pow(x, 0.5, name="inner"), op.Sqrt(x)) == "value in p | Sqrt fed-tensor"

@@ -107,3 +107,9 @@ def test_a_variable_that_never_fits_its_declared_shape_hides_no_fault():
     rows, init = stored_rows([5, 3], lambda value: op.PlaceholderWithDefault(value, shape=None))
     before, after = (item(result, init=[init]) for result in (abs(rows), op.Identity(rows)))
     assert verify(before, after).trial == "other signs"
+
+
+def test_a_rewrite_may_trust_the_declared_shape_of_an_accumulation():
+    x = placeholder("x", [None, 3], value=np.ones((2, 3), np.float32))
+    before = item(op.ZerosLike(op.AccumulateNV2([x, x], shape=[2, 3]), name="y"))
+    assert verify(before, item(const(np.zeros((2, 3), np.float32), name="y"), keep=[x])).ok

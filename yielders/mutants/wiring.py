@@ -133,7 +133,7 @@ def control_edge(d: Draft) -> None:
         d.put(replace(node, controls=tuple(name for name in node.controls if name != source)))
     else:
         source = _inner(d).node
-    others = (n for n in d.nodes.values() if n.op not in PLACEHOLDERS and n.name != source)
+    others = (n for n in d.nodes.values() if (n.inputs or n.op == "Const") and n.name != source)
     node = d.pick(n for n in others if source not in n.controls)
     d.put(replace(node, controls=(*node.controls, source)))
 

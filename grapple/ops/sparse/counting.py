@@ -48,8 +48,6 @@ def _count(rows: _Rows, size: Array, weights: Array, binary: bool) -> Array:
     """Empty weights stand for ones. A value past the last bin is left out."""
     (values, owners, outer), bins = rows, read_int(size, "size")
     require(bins >= 0 and (values >= 0).all(), "neither the size nor a value can be negative")
-    if weights.size == values.size and not outer:
-        weights = weights.reshape(values.shape)
     require(not weights.size or weights.shape == values.shape, "each value needs one weight")
     result, kept = tensors.zeros((*outer, bins), weights.dtype), values < bins
     places = (values.astype(np.int64) + owners * bins)[kept]
@@ -64,7 +62,10 @@ def _bincount(name: str, arguments: str, rows_of: Callable[..., _Rows], **record
     """`rows_of` takes the inputs before `size` and `weights`."""
 
     def count(inputs: tuple[Array, ...], weights: Array, binary: bool = False) -> Array:
-        return _count(rows_of(*inputs[:-2]), inputs[-2], weights, binary)
+        rows = rows_of(*inputs[:-2])
+        if name != "DenseBincount" and weights.size == rows[0].size and not rows[2]:
+            weights = weights.reshape(rows[0].shape)
+        return _count(rows, inputs[-2], weights, binary)
 
     def noise(*inputs: Array) -> Array:
         weights = inputs[-1]
