@@ -28,7 +28,7 @@ class OpenVino(Backend):
     declines = (
         r"[Nn]o (conversion rule|translator) found|[Nn]ot (yet )?(supported|implemented)"
         r"|[Uu]nsupported|(doesn't|does not) support|[Ss]upports? only|[Oo]nly support"
-        r"|Batch size is zero"
+        r"|Batch size is zero|cannot be folded to Constant"
     )
     dtypes = ("float32", "float16", "float64", "int8", "int16", "int32", "int64", "uint8", "bool")
     liberties = (

@@ -14,7 +14,8 @@ from grapple.model.dtypes import Array
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import Ref
 from grapple.ops import Trait
-from grapple.ops.forms import run_kernel
+from grapple.ops.forms import compute, run_kernel
+from grapple.ops.numerics import largest
 from grapple.verifier.effects import Trace
 from grapple.verifier.outcomes import Label, Outcome, Trial
 from grapple.verifier.subjects import Subject
@@ -84,12 +85,29 @@ class _Promises:
             self.broken = f"TensorFlow's documentation leaves the result of {node} open"
         elif outputs and _overflows(step, inputs, outputs[0]):
             self.broken = f"an integer overflows in {node}"
+        elif outputs and _is_rough(step, inputs, outputs[0]):
+            self.broken = f"the result of {node} comes from the limits of its type"
         for x in (*inputs, *outputs):
             if dtypes.is_inexact(x.dtype) and not np.isfinite(x).all():
                 self.nonfinite = self.nonfinite or f"{node} meets a NaN or an infinity"
             elif self._narrows and x.dtype.kind in "iu" and np.any(x.astype(np.int32) != x):
                 self.broken = f"{node} meets an integer of over 32 bits"
         return outputs
+
+
+def _is_rough(step: Step, inputs: Sequence[Array], y: Array) -> bool:
+    """Whether it nearly overflows, or a kernel that works in a wider type gives quite another."""
+    if y.dtype not in dtypes.FLOATS or not step.op.pure or step.op.has(Trait.EXACT):
+        return False
+    if dtypes.limits(y.dtype).max / 4 < largest(y) < np.inf:
+        return True
+    if step.op.has(Trait.ELEMENTWISE) or any(
+        x.dtype != y.dtype and x.dtype.kind == "f" for x in inputs
+    ):
+        return False
+    wide = [x.astype(np.float64) if x.dtype == y.dtype else x for x in inputs]
+    precise = compute(step.node.attrs, wide)
+    return bool(precise) and largest(precise[0] - y) > largest(precise[0]) / 16
 
 
 def _overflows(step: Step, inputs: Sequence[Array], y: Array) -> bool:

@@ -109,6 +109,7 @@ def _make_expand_dims(d: Draw) -> Sample:
     traits=Trait.EXACT | Trait.RESHAPES,
     needs_values=("dim",),
     infer=_expanded,
+    promised=lambda x, dim: dim.ndim < 2,
     make=_make_expand_dims,
     inverse="Squeeze",
 )

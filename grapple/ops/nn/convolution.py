@@ -290,6 +290,7 @@ _convolution(
     lambda _, filter, __: prod(filter.shape[:2]) * filter.shape[3],
     Sliding.is_channels_first_or_dilated,
     make=_make_input_gradient,
+    promised=lambda sizes, filter, gradient: len(sizes) == 4,
     ranks={"input_sizes": 1},
     T=(*FLOATS, dtypes.int32),
     use_cudnn_on_gpu=True,

@@ -68,10 +68,12 @@ def _defined(x: Array, grid: _Grid) -> bool:
 
 
 def _has_no_tie(x: Array, grid: _Grid) -> bool:
-    """The documentation doesn't say where a value, or a zero, goes from between two levels."""
+    """The documentation doesn't say where a value, or a zero, goes from between two levels,
+    or what a range of [0, 0] means."""
     steps = np.clip(x, grid.low, grid.high) * grid.per_unit
     margin = 1e-6 * (grid.high - grid.low) * grid.per_unit
-    return not any(np.any(np.abs(part % 1 - 0.5) < margin) for part in (steps, grid.shift))
+    is_tie = any(np.any(np.abs(part % 1 - 0.5) < margin) for part in (steps, grid.shift))
+    return not (is_tie or grid.is_unset.any())
 
 
 def _shares(gradient: Array, x: Array, grid: _Grid) -> list[Array]:
