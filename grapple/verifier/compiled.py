@@ -101,9 +101,7 @@ def _is_rough(step: Step, inputs: Sequence[Array], y: Array) -> bool:
         return False
     if dtypes.limits(y.dtype).max / 4 < largest(y) < np.inf:
         return True
-    if step.op.has(Trait.ELEMENTWISE) or any(
-        x.dtype != y.dtype and x.dtype.kind == "f" for x in inputs
-    ):
+    if step.op.has(Trait.ELEMENTWISE):
         return False
     wide = [x.astype(np.float64) if x.dtype == y.dtype else x for x in inputs]
     precise = compute(step.node.attrs, wide)
@@ -115,6 +113,10 @@ def _overflows(step: Step, inputs: Sequence[Array], y: Array) -> bool:
         return False
     if step.node.op == "Cast":
         return inputs[0].dtype.kind in "iu" and bool(np.any(inputs[0] != y))
+    if step.op.has(Trait.ELEMENTWISE):  # A power may wrap around to anything, in 64 bits too.
+        rough = compute(step.node.attrs, [x.astype(np.float64) for x in inputs])
+        if rough and largest(rough[0]) > 2.0 ** (8 * y.itemsize):
+            return True
     if y.itemsize == 8:
         return bool(np.any(np.abs(y.astype(float)) > 2**53))  # as nearly all that wrap around are
     wide = [x.astype(np.int64) if x.dtype == y.dtype else x for x in inputs]

@@ -160,13 +160,8 @@ def test_a_property_takes_one(before):
         (lambda a: op.FakeQuantWithMinMaxArgs(a, min=0.0, max=3.0, num_bits=2), 0.5, 0.7),
         (lambda a: op.FakeQuantWithMinMaxVars(const(1.0), 0.0, a), 0.0, 3.0),
         (lambda a: op.Cast(op.IsFinite(op.Exp(a)), DstT="float32"), 88.6, 8.0),
-        (
-            lambda a: op.Cast(
-                op.EuclideanNorm(op.Reshape(op.Cast(a, DstT="float16"), [1]), 0), DstT="float32"
-            ),
-            1e-5,
-            1.0,
-        ),
+        (lambda a: op.EuclideanNorm(op.Reshape(a, [1]), 0), 1e-30, 1.0),
+        (lambda a: op.Cast(op.Pow(2, op.Cast(a, DstT="int32")), DstT="float32"), 64.0, 3.0),
     ],
 )
 def test_a_result_that_the_documentation_leaves_open_convicts_nobody(build, open_at, promised_at):

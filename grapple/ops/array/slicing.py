@@ -91,6 +91,11 @@ class Masks(NamedTuple):
     def of(cls, attrs: Attrs) -> "Masks":
         return cls(*[attrs.get(name, 0) for name in cls._fields])
 
+    def are_apart(self) -> bool:
+        """The documentation doesn't say which wins, if an entry is an index and something else."""
+        others = self.ellipsis_mask | self.new_axis_mask | self.begin_mask
+        return not (self.shrink_axis_mask & others or self.ellipsis_mask & self.new_axis_mask)
+
 
 def slice_index(
     begin: Sequence[int], end: Sequence[int], strides: Sequence[int], masks: Masks
@@ -241,6 +246,7 @@ def _make_strided_slice(d: Draw) -> Sample:
     needs_values=("begin", "end", "strides"),
     infer=_with_masks(_strided_shape),
     imported=_with_masks(_imported_strided),
+    promised=_with_masks(lambda *arguments: arguments[-1].are_apart()),
     make=_make_strided_slice,
     **Masks._field_defaults,
     family="slice",

@@ -106,6 +106,7 @@ def _cross_entropy_noise(logits: Array, labels: Array) -> tuple[Array, Array]:
     noise=_cross_entropy_noise,
     # An infinite label makes NaN of a log that one kernel rounds to 0 and another doesn't.
     defined=lambda _, labels: not np.isinf(labels).any(),
+    promised=lambda logits, labels: logits.shape == labels.shape,
 )
 def cross_entropy(logits: Array, labels: Array) -> tuple[Computed, Computed]:
     if logits.shape != labels.shape:
