@@ -112,7 +112,8 @@ def _overflows(step: Step, inputs: Sequence[Array], y: Array) -> bool:
     if y.dtype.kind not in "iu" or not step.op.pure or step.op.has(Trait.EXACT):
         return False
     if step.node.op == "Cast":
-        return inputs[0].dtype.kind in "iu" and bool(np.any(inputs[0] != y))
+        x = inputs[0]
+        return bool(np.any((np.trunc(x.real) if dtypes.is_inexact(x.dtype) else x) != y))
     if step.op.has(Trait.ELEMENTWISE):  # A power may wrap around to anything, in 64 bits too.
         rough = compute(step.node.attrs, [x.astype(np.float64) for x in inputs])
         if rough and largest(rough[0]) > 2.0 ** (8 * y.itemsize):

@@ -160,6 +160,8 @@ def test_a_property_takes_one(before):
         (lambda a: op.FakeQuantWithMinMaxArgs(a, min=0.0, max=3.0, num_bits=2), 0.5, 0.7),
         (lambda a: op.FakeQuantWithMinMaxVars(const(1.0), 0.0, a), 0.0, 3.0),
         (lambda a: op.Cast(op.IsFinite(op.Exp(a)), DstT="float32"), 88.6, 8.0),
+        (lambda a: op.Cast(op.Cast(a, DstT="uint8"), DstT="float32"), -3.0, 3.5),
+        (lambda a: op.SeluGrad(const(6.0), a), 0.0, 1.0),
         (lambda a: op.EuclideanNorm(op.Reshape(a, [1]), 0), 1e-30, 1.0),
         (lambda a: op.Cast(op.Pow(2, op.Cast(a, DstT="int32")), DstT="float32"), 64.0, 3.0),
     ],

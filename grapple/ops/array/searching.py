@@ -56,6 +56,7 @@ def _zeros_agree(*inputs: Array) -> bool:
     infer=lambda x: [(None,), x.shape],
     make=lambda d: Sample(d.operand(1), out_idx=d.index(0).dtype),
     defined=_zeros_agree,
+    promised=lambda x: np.all(x == x),
 )
 def unique(x: Array, *, out_idx: DType) -> tuple[Array, Array]:
     seen: dict[Any, tuple[int, int]] = {}

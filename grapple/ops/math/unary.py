@@ -145,9 +145,9 @@ def _lgamma(x: Array) -> Computed:
 
 
 def _lgamma_noise(x: Array) -> Computed:
-    """Its zeros come from terms that cancel: about 1 in size, and more by reflection."""
+    """Its zeros come from terms that cancel: about 8 in Lanczos's sum, and more by reflection."""
     reflected = _lgamma(1 - np.minimum(x.astype(float64), 0))
-    return 1 + magnitude(_lgamma(widen(x))) + np.abs(reflected)
+    return 8 + magnitude(_lgamma(widen(x))) + np.abs(reflected)
 
 
 def _digamma(x: Array) -> Computed:

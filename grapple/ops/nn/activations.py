@@ -78,6 +78,11 @@ def softsign(x: Array) -> Computed:
     return x / (np.abs(x) + x.dtype.type(1))
 
 
+def _is_off_the_kinks(gradients: Array, x: Array) -> bool:
+    """There, the slope of either side will do."""
+    return not np.any((x == 0) | (x == 6))
+
+
 def _gradient(
     name: str, second: str = "features", traits: Trait = Trait.NONE, **fields: Any
 ) -> Callable[[F], F]:
@@ -86,6 +91,7 @@ def _gradient(
         f"gradients: T, {second}: T -> backprops: T",
         traits=traits | Trait.ELEMENTWISE,
         infer=common_shape,
+        promised=_is_off_the_kinks if traits & Trait.DISCONTINUOUS else None,
         **{"T": FLOATS, "make": same_shapes, **fields},
     )
 
