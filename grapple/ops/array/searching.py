@@ -150,6 +150,7 @@ def _make_in_top_k(d: Draw) -> Sample:
     ranks={"predictions": 2, "targets": 1},
     infer=lambda predictions, targets, k: unify([predictions.dims(2)[:1], targets.shape]),
     make=_make_in_top_k,
+    promised=lambda predictions, targets, k: k >= 0,
 )
 def in_top_k(predictions: Array, targets: Array, k: Array) -> Array:
     """False for a target out of range, and for a row with any prediction that isn't finite."""

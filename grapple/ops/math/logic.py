@@ -141,7 +141,7 @@ def _make_clip(d: Draw) -> Sample:
     traits=Trait.EXACT | Trait.ELEMENTWISE | Trait.CLAMPS,
     infer=same_shape,
     make=_make_clip,
-    promised=lambda x, low, high: np.all(low <= high),
+    promised=lambda x, low, high: x.dtype.kind != "c" and np.all(low <= high),
 )
 def clip_by_value(x: Array, low: Array, high: Array) -> Computed:
     require(

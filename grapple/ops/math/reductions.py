@@ -164,7 +164,14 @@ def _reduction(name: str, reduce: Kernel, allowed: tuple[DType, ...] | None, **r
 
 
 _reduction("Sum", _sum, NUMBERS, noise=_sum_noise, defined=_defined(sum_is_defined, _sum))
-_reduction("Mean", _mean, NUMBERS, noise=_mean_noise, defined=_defined(mean_is_defined, _sum))
+_reduction(
+    "Mean",
+    _mean,
+    NUMBERS,
+    noise=_mean_noise,
+    defined=_defined(mean_is_defined, _sum),
+    promised=lambda x, axes: x.size,
+)
 _reduction("Prod", _prod, NUMBERS, noise=_prod_noise, defined=_prod_defined)
 _reduction("EuclideanNorm", _norm, NUMBERS, noise=_norm_noise, defined=tame)
 _reduction("Max", _max, REALS, traits=Trait.EXACT | Trait.CLAMPS, family="extreme")

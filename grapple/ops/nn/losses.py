@@ -51,7 +51,7 @@ def _softmax_defined(logits: Array, *, T: DType) -> bool:
     infer=same_shape,
     make=_make_logits,
     noise=_softmax_noise,
-    defined=_softmax_defined,
+    defined=lambda logits: logits.ndim <= 5 and _softmax_defined(logits),  # oneDNN takes no more
 )
 def softmax(logits: Array) -> Computed:
     powers = np.exp(_shifted(logits))
