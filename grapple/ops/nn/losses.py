@@ -39,8 +39,9 @@ def _softmax_noise(logits: Array) -> Array:
 
 
 def _softmax_defined(logits: Array, *, T: DType) -> bool:
-    """Beside a NaN or +inf, oneDNN gives zeros where TensorFlow's own kernel gives NaN."""
-    return dtypes.float64 == T or bool((logits < np.inf).all())
+    """Beside a NaN or +inf, oneDNN gives zeros where TensorFlow's own kernel gives NaN. And it
+    refuses a rank above 5."""
+    return dtypes.float64 == T or (logits.ndim <= 5 and bool((logits < np.inf).all()))
 
 
 @op(
@@ -51,7 +52,7 @@ def _softmax_defined(logits: Array, *, T: DType) -> bool:
     infer=same_shape,
     make=_make_logits,
     noise=_softmax_noise,
-    defined=lambda logits: logits.ndim <= 5 and _softmax_defined(logits),  # oneDNN takes no more
+    defined=_softmax_defined,
 )
 def softmax(logits: Array) -> Computed:
     powers = np.exp(_shifted(logits))
