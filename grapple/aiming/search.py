@@ -10,7 +10,7 @@ from grapple.aiming import facts, uptake
 from grapple.aiming.corpus import FEATURES, MAX_BYTES, Corpus, Trigger, feature, packed, recorded
 from grapple.aiming.firing import CRASH, Firing, pieces, sites
 from grapple.aiming.seeds import Seeds
-from grapple.analysis.ways import essence, makes_ops
+from grapple.analysis.ways import essence
 from grapple.errors import GrappleError
 from grapple.model.item import GrapplerItem
 from grapple.model.order import PLACEHOLDERS
@@ -152,16 +152,13 @@ class Search:
         return None
 
     def _ways(self, d: Draw) -> list[str]:
-        """Those of one rewrite, mostly. One that has a fault is likely to have more, and one that
-        makes new ops has more to get wrong."""
+        """Those of one rewrite, mostly. One that has a fault is likely to have more."""
         groups = self.corpus.by_rewrite()
         if not groups or d.flip(0.15):
             return list(self.corpus.items)
         faulty = {essence(trigger.way) for trigger in self.corpus.triggers}
-        if (suspects := [ways for key, ways in groups.items() if key in faulty]) and d.flip(0.15):
-            return d.choice(suspects)
-        making = [ways for ways in groups.values() if any(map(makes_ops, ways[:3]))]
-        return d.choice(making if making and d.flip(0.45) else list(groups.values()))
+        suspects = [ways for found, ways in groups.items() if found in faulty]
+        return d.choice(suspects if suspects and d.flip(0.25) else list(groups.values()))
 
     def _candidate(self, d: Draw, mutates: bool) -> tuple[Recorded | None, str, Recorded | None]:
         """The graph, where it came from, and the one that it is a mutant of."""
@@ -178,7 +175,7 @@ class Search:
             self._note(Corpus(ways=Counter([way])))
             # A mistake in the rewrite itself is the better first finding.
             is_late = corpus.symptoms or corpus.calls["all"] > _EARLY_CALLS
-            changes = seeds.circumstances if is_late and d.flip(0.3) else seeds.changes
+            changes = seeds.rewirings if is_late and d.flip(0.3) else seeds.changes
             return mutant(parent, seeds.menu, d.random, changes), "mutant", parent
         if is_own or (number < len(seeds.items) and d.flip(0.8 if number < _LIKELY else 0.35)):
             self._note(Corpus(probed={number}))

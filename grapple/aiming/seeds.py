@@ -28,7 +28,7 @@ class Seeds:
         self.plain = plain if len(small) == len(plain.examples) else replace(plain, patterns=small)
         self.menu = plain.menu.favouring(reading.weights, reading.numbers)
         self.changes = mutants.changes_on(self.menu)
-        self.circumstances = mutants.changes_on(self.menu, mutants.CIRCUMSTANCES)
+        self.rewirings = mutants.changes_on(self.menu, mutants.REWIRINGS)
         self.growth = [*self.changes, *mutants.GROWTH]
         self.given = [pattern.item for pattern in plain.examples]
         self.given += [plain.model] if plain.model else []

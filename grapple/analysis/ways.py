@@ -88,13 +88,6 @@ def essence(way: str) -> frozenset[str]:
     return _parts(way)[1]
 
 
-@lru_cache(maxsize=8192)
-def makes_ops(way: str) -> bool:
-    """Unlike one that only removes nodes, folds them or changes their inputs."""
-    gone, found = _parts(way)
-    return "(" not in way and not found <= gone
-
-
 def is_mixture(way: str, others: Iterable[str]) -> bool:
     """Whether several of the others explain it, as rewrites that happened to meet in one graph."""
     gone, whole = _parts(way)

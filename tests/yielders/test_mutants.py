@@ -12,11 +12,11 @@ from grapple.targets.running import check_of, runner_for
 from grapple.verifier.agreement import check_engines
 from grapple.yielders import RandomGraphYielder, patterns
 from grapple.yielders.generator.menu import HABITS, Menu
-from grapple.yielders.mutants import CIRCUMSTANCES, changes_on, mutant
+from grapple.yielders.mutants import REWIRINGS, changes_on, mutant
 from grapple.yielders.mutants.plainer import plainer
 
 MENU = Menu()
-CHANGES = list(dict.fromkeys(changes_on(MENU) + changes_on(MENU, CIRCUMSTANCES)))
+CHANGES = list(dict.fromkeys(changes_on(MENU) + changes_on(MENU, REWIRINGS)))
 
 
 def mutants(names, changes, count, menu=MENU):

@@ -51,7 +51,7 @@ _CHANGES: list[tuple[Change, int, str]] = [
     (operators.longer_list, 4, ""),
 ]
 # What any rewrite has to mind, whatever its ops are.
-CIRCUMSTANCES: list[tuple[Change, int, str]] = [
+REWIRINGS: list[tuple[Change, int, str]] = [
     (wiring.awaited_write, 4, "control-edges variables"),
     (wiring.control_edge, 3, "control-edges"),
     (wiring.inner_feed, 4, "inner-feeds"),
@@ -60,7 +60,7 @@ CIRCUMSTANCES: list[tuple[Change, int, str]] = [
     (wiring.side_output, 2, "side-outputs"),
     (wiring.later_port, 2, ""),
     (wiring.behind_switch, 2, "conditionals"),
-    (constants.other_dtype, 5, ""),
+    (wiring.tied, 1, ""),
 ]
 # For a graph on which the pass doesn't fire yet.
 GROWTH: Sequence[Change] = [
