@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import grapple
+from grapple.model.nodes import count_nodes
 from grapple.testing import assert_preserves
 
 ROOT = Path(__file__).parents[2]
@@ -31,7 +32,7 @@ def test_grappler_has_the_fault(name, kind, nodes, off, tf):
     if tf.__version__ != "2.22.1":
         pytest.skip("the page is about TensorFlow 2.22.1")
     item, environment = reproducer(name), {"TF_ENABLE_ONEDNN_OPTS": "0" if off else "1"}
-    assert len(item.graph.node) == int(nodes)
+    assert count_nodes(item.graph) == int(nodes)
     with pytest.raises(AssertionError, match=f"^{kind}: "):
         assert_preserves("grappler", item, engine="tensorflow", environment=environment)
 

@@ -151,7 +151,8 @@ class Probe:
         if size <= _POOL_SIZE:
             return _pool()[start : start + size].reshape(shape)
         picks = self._errors((-(-size // _RUN),))
-        return _runs()[((picks + 1) / 2 * len(_runs())).astype(int)].ravel()[:size].reshape(shape)
+        runs: Array = _runs()[((picks + 1) / 2 * len(_runs())).astype(int)]
+        return runs.ravel()[:size].reshape(shape)
 
     def __call__(
         self, scope: Scope, step: Step, inputs: Sequence[Any], outputs: Sequence[Any]
