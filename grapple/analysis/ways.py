@@ -53,7 +53,7 @@ def way_into_back_end(item: GrapplerItem) -> Way:
 
 
 def _sources(node: NodeDef) -> list[str]:
-    return [parse_ref(name.lstrip("^")).node for name in node.input]
+    return [parse_ref(name).node for name in node.input]
 
 
 def _why_idle(
