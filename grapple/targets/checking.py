@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from grapple import ops
 from grapple.engines.running import evaluate, load_engine
 from grapple.errors import GrappleError, PassError
 from grapple.model.item import GrapplerItem
@@ -62,6 +63,7 @@ class Check:
 
     def load(self) -> None:
         self.target.load()
+        ops.all_ops()  # Each fork would import them again.
         for engine in filter(None, (self.engine, self.target.judge)):
             load_engine(engine)
 

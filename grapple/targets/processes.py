@@ -24,14 +24,13 @@ class Process(subprocess.Popen[bytes]):
     def __init__(self, environment: Mapping[str, str], module: str = "grapple") -> None:
         ours, theirs = socket.socketpair()
         self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self.inherited = _inherited(environment)
         with theirs:
             super().__init__(
                 [sys.executable, "-c", _BOOT.format(module), str(theirs.fileno()), *sys.path],
                 stdin=subprocess.PIPE,  # It closes when we die, however that happens.
                 stdout=self.log,
                 stderr=self.log,
-                env=self.inherited[0],
+                env={**_QUIET, **os.environ, **environment},
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C is ours to handle, and one signal ends them all.
             )
@@ -47,10 +46,6 @@ class Process(subprocess.Popen[bytes]):
         self.communicate()
         self.channel.close()
         self.log.close()
-
-
-def _inherited(environment: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
-    return {**_QUIET, **os.environ, **environment}, [os.getcwd(), *sys.path]
 
 
 _spare: list[Process] = []
@@ -69,6 +64,6 @@ def spare_process() -> Iterator[None]:
 
 def start(environment: Mapping[str, str]) -> Process:
     with contextlib.suppress(IndexError):  # There is none, or another thread has just taken it.
-        if _spare[-1].inherited == _inherited(environment):
+        if not environment:
             return _spare.pop()
     return Process(environment)

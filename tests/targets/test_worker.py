@@ -7,7 +7,14 @@ import pytest
 
 import grapple
 from grapple.expr import item, placeholder
+from grapple.targets.processes import spare_process
 from grapple.targets.worker import Died, Worker
+
+
+def test_the_spare_process_is_used_although_a_library_has_set_a_variable(monkeypatch):
+    with spare_process(), closing(Worker(os.getpid)) as worker:
+        monkeypatch.setenv("SET_BY_AN_IMPORT", "1")
+        assert worker.call(os.getenv, "SET_BY_AN_IMPORT", seconds=60) is None
 
 
 def test_earlier_output_does_not_garble_the_last_words():
