@@ -168,7 +168,7 @@ def threads(bench: Bench) -> Iterator[Figure]:
 def failing_property(bench: Bench) -> Iterator[Figure]:
     for name in "neg_to_abs", "swapped_sub":
         ours, theirs = (
-            np.mean([float(bench.python(code, "-c", PROPERTY, name, seed)) for seed in range(3)])
+            np.mean([float(bench.python(code, "-c", PROPERTY, name, seed)) for seed in range(8)])
             for code in (ROOT, bench.release())
         )
         yield Figure(name, float(ours), float(theirs), 1 / 3)

@@ -35,7 +35,8 @@ _STAGES = (
     _Stage(12, SPREADS, 32, 16),
     _Stage(64, SPREADS, math.inf, math.inf),
 )
-_TIE_PROBES, _TIE_PROBES_WITHOUT_JUMPS = 48, 6
+_TIE_PROBES, _FEW_TIE_PROBES = 48, 6
+_FAR = 128  # allowances
 # What the new graph's own noise may explain, in rounding errors of the largest value. Winograd and
 # a stable softmax are off by a few, and the real faults that we know by 42 and more.
 _MAX_OWN_ERRORS = 48
@@ -47,6 +48,7 @@ class Original(Protocol):
     is_interpreted: bool
     is_large: bool
     is_opaque: bool
+    met_an_edge: bool  # in the probes so far
 
     def can_jump(self) -> bool:
         """Whether it has an op at which a small change can make a large one."""
@@ -251,8 +253,7 @@ def _judge(
         for other in original.alternatives():
             was = ours if original.is_interpreted else suspect.before
             suspect.excused |= suspect.moved(was, (other or {}).get(suspect.label))
-    ties = _TIE_PROBES_WITHOUT_JUMPS if original.is_large and not original.can_jump() else None
-    _excuse(suspects, lambda s: s.wrong_values, base, original, Mode.TIES, ties or _TIE_PROBES)
+    _excuse(suspects, lambda s: s.wrong_values, base, original, Mode.TIES)
     _excuse(suspects, lambda s: s.wrong_nonfinite, base, original, Mode.EDGES)
     tolerated = [
         s.describe("nonfinite", s.wrong_nonfinite, ": a NaN or an infinity appears or vanishes")
@@ -296,7 +297,7 @@ def _measure(
         done = stage.probes
         for suspect, spread in spreads.items():
             suspect.allowance = spread.allowance(stage.accepts)
-        if not any(suspect.beyond.any() for suspect in suspects):
+        if not any((suspect.gap > suspect.allowance).any() for suspect in spreads):
             return
         factor = stage.convicts_if_large if original.is_large else stage.convicts
         far = {s: (s.gap > x.allowance(factor)) & (s.allowance > 0) for s, x in spreads.items()}
@@ -335,6 +336,14 @@ def _allow_own_noise(
             suspect.unsure |= twin.unsure & (suspect.gap <= caps[suspect])
 
 
+def _is_settled(suspects: list[_Suspect], original: Original) -> bool:
+    """With no jump and no edge on the way, no further probe would move an element that far."""
+    if original.can_jump() or (original.met_an_edge and not original.is_large):
+        return False
+    far = ((s.gap > _FAR * s.allowance) & s.wrong_values for s in suspects)
+    return original.is_large or any(mask.any() for mask in far)
+
+
 def _excuse(
     suspects: list[_Suspect],
     wrong: Callable[[_Suspect], Array],
@@ -347,6 +356,8 @@ def _excuse(
     for number in range(probes):
         open_suspects = [suspect for suspect in suspects if wrong(suspect).any()]
         if not open_suspects:
+            return
+        if mode is Mode.TIES and number >= _FEW_TIE_PROBES and _is_settled(open_suspects, original):
             return
         sample = original.probe(mode, number) or {}
         for suspect in open_suspects:

@@ -5,9 +5,9 @@ special case. `docs/verdicts.md` explains the kinds of probe.
 """
 
 import enum
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, reduce
 from math import prod
 from typing import Any
 
@@ -23,7 +23,7 @@ from grapple.ops import Trait
 from grapple.ops.context import Variable
 from grapple.ops.control.flow import DEAD
 from grapple.ops.forms import run_kernel
-from grapple.ops.numerics import magnitude
+from grapple.ops.numerics import magnitude, widen
 from grapple.verifier.changes import Place
 from grapple.verifier.rounding.provenance import Region
 
@@ -31,6 +31,8 @@ _PASSES_ON = Trait.CALLS | Trait.FLOW
 _SPECIAL = Trait.WRITES | Trait.CLAMPS
 _POOL_SIZE = 1 << 14
 _RUN = 251  # A larger tensor takes its errors in runs. No usual size is a multiple of this.
+_COSTLY, _MAX_SCALES = 1 << 10, 1 << 24  # elements: of a result, and of all the scales kept
+_ROOM_FOR_SUMS = 4096
 # An element's allowance, as a multiple of its root-mean-square deviation over the probes.
 SPREADS = 8
 
@@ -82,6 +84,13 @@ def _bias_of_equal_terms(step: Step, inputs: Sequence[Any]) -> float:
     return float(terms**0.5 / 4) if all(is_uniform(x) for x in inputs if _is_float(x)) else 1
 
 
+def _scales(step: Step, inputs: list[Any]) -> Sequence[Any]:
+    assert step.op.noise is not None
+    scales: Sequence[Any] = step.op.call(step.op.noise, inputs, step.node.attrs)
+    bias = _bias_of_equal_terms(step, inputs)
+    return [scale if scale is None or bias <= 1 else scale * bias for scale in scales]
+
+
 def _approximation_noise(inputs: Sequence[Any], y: Array, scale: Any) -> Array:
     """A polynomial is fitted for an absolute error, and reducing its argument rounds too."""
     size = np.fmax(magnitude(y), 1)
@@ -95,23 +104,37 @@ class Tape:
     def __init__(self) -> None:
         self.jumps: dict[Step, list[tuple[list[Any], Sequence[Any]]]] = defaultdict(list)
         self.undefined: set[Step] = set()
+        self._scales: dict[Step, Sequence[Any]] = {}
+        self._runs: Counter[Step] = Counter()
+        self._room = _MAX_SCALES
 
     def __call__(
         self, scope: Scope, step: Step, inputs: Sequence[Any], outputs: Sequence[Any]
     ) -> Sequence[Any]:
         inputs = _arrays(inputs)
+        self._runs[step] += 1
         if can_jump(step, inputs):
             self.jumps[step].append((inputs, outputs))
         if not step.op.is_defined(inputs, step.node.attrs):
             self.undefined.add(step)
         return outputs
 
+    def steady_scales(self, step: Step, inputs: list[Any]) -> Sequence[Any]:
+        """For a run in which nothing jumps. Its inputs then barely differ from probe to probe."""
+        if (found := self._scales.get(step)) is None:
+            found = _scales(step, inputs)
+            self._room -= sum(map(np.size, found))
+            if self._runs[step] == 1 and self._room > 0:
+                self._scales[step] = found
+        return found
+
 
 @cache
 def _pool() -> Array:
     """Errors of either sign, none so small that rounding to the dtype would undo it."""
     rng = np.random.default_rng(0)
-    return np.asarray(rng.uniform(0.5, 1, 2 * _POOL_SIZE) * rng.choice([-1, 1], 2 * _POOL_SIZE))
+    errors = rng.uniform(0.5, 1, 2 * _POOL_SIZE) * rng.choice([-1, 1], 2 * _POOL_SIZE)
+    return np.asarray(errors, np.float32)
 
 
 @cache
@@ -135,6 +158,7 @@ class Probe:
         self._region, self._precision = region, precision
         self.causes: dict[Place, str] = {}  # where it made more than a small difference, and how
         self.has_acted = mode is Mode.FINITE  # If not, no other probe of its mode would.
+        self.met_an_edge = precision is not None  # a cancellation, or the end of a range
         self._position = number * 7919 + mode.value * 104729
         self._replays: dict[Step, Iterator[tuple[list[Any], Sequence[Any]]]] = {}
         self._written: dict[Variable, Array] = {}
@@ -151,7 +175,7 @@ class Probe:
         if size <= _POOL_SIZE:
             return _pool()[start : start + size].reshape(shape)
         picks = self._errors((-(-size // _RUN),))
-        runs: Array = _runs()[((picks + 1) / 2 * len(_runs())).astype(int)]
+        runs: Array = _runs()[((picks + 1) / 2 * (len(_runs()) - 1)).astype(int)]
         return runs.ravel()[:size].reshape(shape)
 
     def __call__(
@@ -197,9 +221,9 @@ class Probe:
         # elementwise one doesn't, and a 16-bit sum is carried out in 32 bits.
         rounds_once = op.family == "add" or (op.family != "" and step.dtypes[0].itemsize == 2)
         if op.noise is not None and not (rounds_once and place in self._region.kept):
-            scales = op.call(op.noise, inputs, step.node.attrs)
-            if (bias := _bias_of_equal_terms(step, inputs)) > 1:
-                scales = [scale if scale is None else scale * bias for scale in scales]
+            is_steady = self._mode is Mode.SMOOTH or not (self._tape.jumps or self._tape.undefined)
+            is_kept = is_steady and max(map(np.size, outputs)) > _COSTLY
+            scales = (self._tape.steady_scales if is_kept else _scales)(step, inputs)
         if step.node.op in self._region.approximate:
             scales = [_approximation_noise(inputs, outputs[0], scales[0])]
         return [
@@ -223,18 +247,22 @@ class Probe:
         return np.asarray(moved).astype(x.dtype)
 
     def _disturbed(self, step: Step, inputs: list[Any], y: Array, scale: Any) -> Array:
-        eps, tiny, _ = dtypes.limits(y.dtype)
+        eps, tiny, huge = dtypes.limits(y.dtype)
         if self._precision is not None:
             eps = max(eps, dtypes.limits(self._precision).eps)
-        size = magnitude(y)
+        size = magnitude(y) if y.dtype.kind == "c" else np.abs(widen(y))
         exact_sum = self._mode is Mode.EDGES and step.op.family == "add" and len(inputs) <= 2
         spread = size if scale is None or exact_sum else np.fmax(size, scale)
-        error = self._errors(y.shape) * spread * (eps * step.op.ulps)
+        reach = np.asarray(spread * (eps * step.op.ulps), size.dtype)
+        error = self._errors(y.shape) * reach
         if y.dtype.kind == "c":
-            error = error + 1j * self._errors(y.shape) * spread * (eps * step.op.ulps)
+            error = error + 1j * self._errors(y.shape) * reach
         finite = np.isfinite(error)
         moved = y + error if finite.all() else np.where(finite, y + error, y)
         if self._mode is not Mode.SMOOTH:
+            self.met_an_edge = self.met_an_edge or not np.all(
+                ((size > SPREADS * reach + tiny) | (spread == 0)) & (spread < huge / _ROOM_FOR_SUMS)
+            )
             if self._number % 8 == 4:  # Noise seldom cancels a sum exactly, though a rewrite may.
                 moved = np.where((size <= spread * eps) & np.isfinite(spread), 0, moved)
             return self._at_edges(step, inputs, y, moved, scale)
@@ -243,7 +271,7 @@ class Probe:
                 moved = np.abs(moved) + self._underflow(step, inputs, y, spread)
             # A changed sign would make a NaN of a later Sqrt or Log, and waste the sample.
             moved = np.copysign(moved, y)
-        return np.asarray(moved).astype(y.dtype)
+        return np.asarray(moved, y.dtype)
 
     def _underflow(self, step: Step, inputs: list[Any], y: Array, spread: Array) -> Array:
         """Below the smallest normal number, TensorFlow gives zero. Only float16 has subnormals."""
@@ -252,10 +280,9 @@ class Probe:
         lost = (spread < (tiny if step.op.has(Trait.ELEMENTWISE) else tiny / eps)) & (spread > 0)
         if step.op.has(Trait.ELEMENTWISE):
             nonzero = [(x != 0) & np.isfinite(x) for x in inputs if _is_float(x)]
-            lost = lost | (
-                (spread == 0) & np.all(np.broadcast_arrays(y == 0, *nonzero), 0) & bool(nonzero)
-            )
-        return np.asarray(lost * (tiny * eps if y.dtype == dtypes.float16 else tiny))
+            lost = lost | reduce(np.logical_and, nonzero, spread == 0) if nonzero else lost
+        least = tiny * eps if y.dtype == dtypes.float16 else tiny
+        return np.asarray(lost * (np.float64 if y.itemsize == 8 else np.float32)(least))
 
     def _at_edges(self, step: Step, inputs: list[Any], y: Array, moved: Array, scale: Any) -> Array:
         # The sign of a computed zero is a matter of rounding, and a division can tell it.
@@ -268,13 +295,13 @@ class Probe:
             # Whether a sum of huge terms overflows depends on its order, which nobody defines. The
             # other probes leave it be, as a NaN would hide each tie that comes after it.
             largest = dtypes.limits(y.dtype).max
-            risky = scale > largest / (4 if y.dtype == dtypes.float16 else 4096)
+            risky = scale > largest / (4 if y.dtype == dtypes.float16 else _ROOM_FOR_SUMS)
             if risky.any():
                 sizes = [magnitude(x) for x in inputs if _is_float(x)]
                 if not any(np.any(np.isfinite(x) & (x > largest**0.5)) for x in sizes):
                     risky = risky & np.isfinite(scale)
                 moved = np.where(risky, (np.nan, 1.0, np.inf, -np.inf)[self._number % 4], moved)
-        return np.asarray(moved).astype(y.dtype)
+        return np.asarray(moved, y.dtype)
 
     def _out_of_range(self, inputs: list[Any], y: Array, moved: Array) -> Array:
         """A subnormal result is off by a whole step or flushed, and an overflow is unbounded."""
@@ -282,7 +309,7 @@ class Probe:
         size = magnitude(y)
         if (subnormal := (size < tiny) & (size > 0)).any():
             flushed = self._number % 2 and y.dtype != dtypes.float16
-            rounded = 0.0 if flushed else moved + self._errors(y.shape) * (tiny * eps)
+            rounded = 0.0 if flushed else moved + self._errors(y.shape) * np.float64(tiny * eps)
             moved = np.where(subnormal, rounded, moved)
         if self._number % 2 and (overflowed := np.isinf(size)).any():
             for x in filter(_is_float, inputs):  # An infinity from a zero or another one is exact.
@@ -383,6 +410,7 @@ class Probe:
             np.signbit(x.real[x == 0]).any() for x in inputs if _is_float(x)
         ):
             return y
+        self.met_an_edge = True
         return np.where(y == 0, (0.0 * self._errors(y.shape)).astype(y.dtype), y)
 
     def _scrambled(self, y: Any) -> Any:

@@ -41,7 +41,7 @@ class Reruns:
         self.region, self._precision = region, precision
         self.is_interpreted, self.is_large = subject.is_interpreted, subject.is_large
         self.is_opaque = subject.is_opaque
-        self.tape = Tape()
+        self.tape, self.met_an_edge = Tape(), False
         self._idle_modes: set[Mode] = set()
         self._causes: dict[Place, str] = {}
         self._alternatives: list[Outcome | None] | None = None
@@ -59,6 +59,7 @@ class Reruns:
         probe = Probe(self.tape, mode, number, self.region(), self._precision)
         outcome = self._subject.attempt(self._trial, probe)
         self._causes |= probe.causes
+        self.met_an_edge |= probe.met_an_edge
         if not probe.has_acted:
             self._idle_modes.add(mode)
         return outcome
