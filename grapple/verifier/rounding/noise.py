@@ -31,7 +31,7 @@ _PASSES_ON = Trait.CALLS | Trait.FLOW
 _SPECIAL = Trait.WRITES | Trait.CLAMPS
 _POOL_SIZE = 1 << 14
 _RUN = 251  # A larger tensor takes its errors in runs. No usual size is a multiple of this.
-_COSTLY, _MAX_SCALES = 1 << 10, 1 << 24  # elements: of a result, and of all the scales kept
+_COSTLY, _MAX_SCALES = 1 << 10, 1 << 24  # elements: of a tensor, and of all the scales kept
 _ROOM_FOR_SUMS = 4096
 # An element's allowance, as a multiple of its root-mean-square deviation over the probes.
 SPREADS = 8
@@ -222,7 +222,7 @@ class Probe:
         rounds_once = op.family == "add" or (op.family != "" and step.dtypes[0].itemsize == 2)
         if op.noise is not None and not (rounds_once and place in self._region.kept):
             is_steady = self._mode is Mode.SMOOTH or not (self._tape.jumps or self._tape.undefined)
-            is_kept = is_steady and max(map(np.size, outputs)) > _COSTLY
+            is_kept = is_steady and max(map(np.size, (*inputs, *outputs))) > _COSTLY
             scales = (self._tape.steady_scales if is_kept else _scales)(step, inputs)
         if step.node.op in self._region.approximate:
             scales = [_approximation_noise(inputs, outputs[0], scales[0])]
