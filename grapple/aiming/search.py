@@ -10,7 +10,7 @@ from grapple.aiming import facts, uptake
 from grapple.aiming.corpus import FEATURES, MAX_BYTES, Corpus, Trigger, feature, packed, recorded
 from grapple.aiming.firing import CRASH, Firing, pieces, sites
 from grapple.aiming.seeds import Seeds
-from grapple.analysis.ways import essence
+from grapple.analysis.ways import essence, is_mixture
 from grapple.errors import GrappleError
 from grapple.model.item import GrapplerItem
 from grapple.model.order import PLACEHOLDERS
@@ -158,7 +158,10 @@ class Search:
             return list(self.corpus.items)
         faulty = {essence(trigger.way) for trigger in self.corpus.triggers}
         suspects = [ways for found, ways in groups.items() if found in faulty]
-        return d.choice(suspects if suspects and d.flip(0.25) else list(groups.values()))
+        among = suspects if suspects and d.flip(0.25) else list(groups.values())
+        # A mixture that came before its parts still has a group of its own.
+        drawn = [d.choice(among) for _ in range(3)]
+        return next((w for w in drawn if not is_mixture(w[0], self.corpus.items)), drawn[0])
 
     def _candidate(self, d: Draw, mutates: bool) -> tuple[Recorded | None, str, Recorded | None]:
         """The graph, where it came from, and the one that it is a mutant of."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+from grapple import ops
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import all_node_defs, parse_ref
 from grapple.model.order import reachable
@@ -29,15 +30,20 @@ def way_between(before: GrapplerItem, after: GrapplerItem) -> Way:
     # The reader of a node that was replaced is rewired too, whatever its op is.
     replaced = [name for name, op in fates.items() if op != old[name].op]
     core = [name for name in replaced if old[name].op not in SCAFFOLDING] or replaced or list(fates)
-    inlined = {n.op for n in all_node_defs(before.graph) if old.get(n.name) != n}
-    made = {fates[name] for name in core} | {n.op for name, n in new.items() if name not in old}
-    made -= {"", *inlined}
     readers: dict[str, list[str]] = {name: [] for name in old}
     for name, node in old.items():
-        for source in _sources(node):
+        for source in _operands(node):
             readers[source].append(name)
-    idle = _why_idle(before, old, readers)
-    busy = {name for name in core if name not in idle or fates[name] not in ("", *_FILLERS)}
+    idle = {
+        name: reason
+        for name, reason in _why_idle(before, old, readers).items()
+        if fates.get(name) in ("", *_FILLERS)
+    }
+    idle |= {name: how for name in core if (how := _how_respelled(old[name], new.get(name)))}
+    busy = {name for name in core if name not in idle}
+    inlined = {n.op for n in all_node_defs(before.graph) if old.get(n.name) != n}
+    made = {fates[name] for name in busy or core} | {new[name].op for name in new.keys() - old}
+    made -= {"", *inlined}
     if made <= _FILLERS:  # What only a removed node read goes with it.
         busy = {name for name in busy if fates[name] or busy.isdisjoint(readers[name])} or busy
     reason = f" ({min(map(idle.__getitem__, core))})" if core and not busy else ""
@@ -56,6 +62,20 @@ def _sources(node: NodeDef) -> list[str]:
     return [parse_ref(name).node for name in node.input]
 
 
+def _operands(node: NodeDef) -> list[str]:
+    return [parse_ref(name).node for name in node.input if name[:1] != "^"]
+
+
+def _how_respelled(old: NodeDef, new: NodeDef | None) -> str:
+    """If it is the same op on the same operands. An attr that is added is taken for a default."""
+    if new is None or old.op != new.op or any(new.attr.get(k) != x for k, x in old.attr.items()):
+        return ""
+    was, now = ([name for name in node.input if name[:1] != "^"] for node in (old, new))
+    if was != now:
+        return "swapped" * (sorted(was) == sorted(now))
+    return "respelled" if old.input == new.input else "control"
+
+
 def _why_idle(
     item: GrapplerItem, nodes: dict[str, NodeDef], readers: dict[str, list[str]]
 ) -> dict[str, str]:
@@ -68,11 +88,18 @@ def _why_idle(
             copies.append(name)
             first[name] = copies[0]
     fed = {parse_ref(name).node for name in item.feed} & nodes.keys()
-    varying = reachable(fed | (nodes.keys() - first), readers.__getitem__)
+    varying = reachable(
+        fed | (nodes.keys() - first),
+        lambda name: () if _ignores_values(nodes[name].op) else readers[name],
+    )
     used = reachable(item.named_nodes() & nodes.keys(), lambda name: _sources(nodes[name]))
     reasons = {name: "duplicate" for copies in alike.values() if copies[1:] for name in copies}
     reasons |= dict.fromkeys(nodes.keys() - varying, "constant")
     return reasons | dict.fromkeys(nodes.keys() - used, "unused")
+
+
+def _ignores_values(op: str) -> bool:
+    return op in ("OnesLike", "ZerosLike") or ops.has(op, ops.Trait.SHAPE_ONLY)
 
 
 @lru_cache(maxsize=8192)

@@ -28,10 +28,27 @@ def shown(*tensors):
         ([op.Pow(X, op.Cos(const(TWOS)))], [op.Square(X)], "Pow > Square"),
         # Nor is the Tanh, which only the product read.
         ([op.Mul(op.Tanh(X), 0.0)], [const(TWOS * 0, name="zeros")], "Mul > Const"),
+        # What a folded Size feeds is folded as any constant is.
+        ([op.Cos(op.Cast(op.Size(X), DstT="float32"))], [const(TWOS[0], name="c")], "Size > Const"),
+        (
+            [op.Mul(X, TWOS, name="m")],
+            [op.Mul(const(TWOS), X, name="m")],
+            "Mul > Mul (swapped)",
+        ),
     ],
 )
 def test_a_way_names_the_rewrite_alone(before, after, text):
     assert way_between(shown(*before), shown(*after)).text == text
+
+
+def test_a_control_input_makes_no_rewrite_of_its_own():
+    plain = shown(op.Sin(X, name="y"))
+    waiting, late = plain.copy(), shown(op.Add(X, op.Cos(const(TWOS), name="y"), name="z"))
+    for each in waiting, late:
+        next(node for node in each.graph.node if node.name == "y").input.append("^x")
+    assert essence(way_between(waiting, plain).text) == {"control"}
+    folded = shown(op.Add(X, const(TWOS, name="y"), name="z"))
+    assert essence(way_between(late, folded).text) == {"constant"}
 
 
 def test_the_ways_of_one_rewrite_have_one_essence():
