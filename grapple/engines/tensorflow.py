@@ -80,6 +80,10 @@ class _Variable:
         dtype = tf.as_dtype(dtypes.NUMBER_OF[node.attrs["dtype"]])
         self.key = key_of(node)
         self.new_value = tf.compat.v1.placeholder(dtype)
+        if node.op == "VarHandleOp" and node.controls:  # What it waits for would run too.
+            names = {key: handle.op.get_attr(key) for key in ("container", "shared_name")}
+            with tf.device(node.device):
+                handle = tf.raw_ops.VarHandleOp(dtype=dtype, shape=None, **names)
         if node.op == "VarHandleOp":
             self.assign = tf.raw_ops.AssignVariableOp(resource=handle, value=self.new_value)
             self.is_set = tf.raw_ops.VarIsInitializedOp(resource=handle)

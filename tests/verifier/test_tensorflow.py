@@ -159,3 +159,16 @@ def test_merging_equal_terms_may_change_the_order_of_a_sum():
     first, second, third = a / b, op.RealDiv(a, b, name="again"), c / b
     before, after = (item(op.AddN([first, x, third], name="sum")) for x in (second, first))
     assert verify(before, after, "tensorflow").ok
+
+
+def test_a_variable_is_set_without_what_its_handle_waits_for():
+    handle = op.VarHandleOp(dtype="float32", shape=[], shared_name="v", name="v")
+    subject = item(op.ReadVariableOp(handle, dtype="float32") + placeholder("x", []))
+    next(node for node in subject.graph.node if node.name == "v").input.append("^x")
+    subject.variables = {"v": np.float32(3)}
+    assert check_engines(subject).kind == "identical"
+
+
+def test_a_reciprocal_near_the_smallest_normal_number():
+    huge = np.geomspace(1e33, 8e37, 64, dtype=np.float32)
+    assert check_engines(item(op.Reciprocal(const(huge)))).ok

@@ -18,6 +18,7 @@ from grapple.model.dtypes import (
     float16,
     float32,
     float64,
+    limits,
 )
 from grapple.ops.math.elementwise import log_noise, log_of_max, tame, tame_and, unary, widened
 from grapple.ops.numerics import magnitude, widen
@@ -55,6 +56,14 @@ def _sigmoid_noise(x: Array) -> Computed:
 
 # Eigen's scalar square root ignores the sign of a zero imaginary part, and its vector one doesn't.
 _one_root = tame_and(lambda z: (z.real >= 0) | (z.imag != 0) | ~np.signbit(z.imag))
+
+
+def _inverse_noise(x: Array) -> Computed:
+    """Eigen refines an estimate, and a correction below the smallest normal number is lost."""
+    eps, tiny, _ = limits(float32)
+    return np.isfinite(x) * (tiny / eps if x.dtype == float32 else 0)
+
+
 _invertible = tame_and(lambda z: z != 0)
 _no_overflow = tame_and(lambda z: z.real < log_of_max(z))
 
@@ -93,8 +102,8 @@ unary(
     Trait.DECREASING | Trait.PARTIAL | _SAFE,
     defined=lambda x: _one_root(x) and _invertible(x),
 )
-unary("Reciprocal", np.reciprocal, INEXACT, defined=_invertible, inverse="Reciprocal")
-unary("Inv", np.reciprocal, INEXACT, defined=_invertible, inverse="Inv")
+for _name in "Reciprocal", "Inv":
+    unary(_name, np.reciprocal, INEXACT, defined=_invertible, noise=_inverse_noise, inverse=_name)
 
 unary("Exp", np.exp, INEXACT, _RISES, defined=_no_overflow, inverse="Log")
 unary("Expm1", np.expm1, INEXACT, _RISES, defined=_no_overflow, inverse="Log1p")
