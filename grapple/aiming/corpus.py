@@ -96,10 +96,11 @@ class Corpus:
         items[way] = list(dict.fromkeys([*items.get(way, ()), *stored]))
         while len(items[way]) > _MAX_PER_WAY:
             self._thin(way)
-        for _ in range(sum(map(len, items.values())) - _MAX_ITEMS):
-            groups = self.by_rewrite().values()
-            crowd = max(groups, key=lambda ways: sum(len(items[w]) for w in ways))
-            self._thin(max(crowd, key=lambda other: (len(items[other]), self.ways[other])))
+        while sum(map(len, items.values())) > _MAX_ITEMS:
+            sizes = {tuple(g): sum(len(items[w]) for w in g) for g in self.by_rewrite().values()}
+            most = max(sizes.values())
+            for crowd in (ways for ways, size in sizes.items() if size == most):
+                self._thin(max(crowd, key=lambda other: (len(items[other]), self.ways[other])))
 
     def _thin(self, way: str) -> None:
         crowd = self.items[way]

@@ -30,13 +30,9 @@ def way_between(before: GrapplerItem, after: GrapplerItem) -> Way:
     # The reader of a node that was replaced is rewired too, whatever its op is.
     replaced = [name for name, op in fates.items() if op != old[name].op]
     core = [name for name in replaced if old[name].op not in SCAFFOLDING] or replaced or list(fates)
-    readers: dict[str, list[str]] = {name: [] for name in old}
-    for name, node in old.items():
-        for source in _operands(node):
-            readers[source].append(name)
     idle = {
         name: reason
-        for name, reason in _why_idle(before, old, readers).items()
+        for name, reason in _why_idle(before, old).items()
         if fates.get(name) in ("", *_FILLERS)
     }
     idle |= {name: how for name in core if (how := _how_respelled(old[name], new.get(name)))}
@@ -45,7 +41,8 @@ def way_between(before: GrapplerItem, after: GrapplerItem) -> Way:
     made = {fates[name] for name in busy or core} | {new[name].op for name in new.keys() - old}
     made -= {"", *inlined}
     if made <= _FILLERS:  # What only a removed node read goes with it.
-        busy = {name for name in busy if fates[name] or busy.isdisjoint(readers[name])} or busy
+        read = {source for name in busy for source in _sources(old[name])}
+        busy = {name for name in busy if fates[name] or name not in read} or busy
     reason = f" ({min(map(idle.__getitem__, core))})" if core and not busy else ""
     text = f"{' '.join(sorted({old[name].op for name in busy or core}))} > {' '.join(sorted(made))}"
     return Way(text.rstrip() + reason, {name: fates[name] for name in core})
@@ -63,26 +60,26 @@ def _sources(node: NodeDef) -> list[str]:
 
 
 def _operands(node: NodeDef) -> list[str]:
-    return [parse_ref(name).node for name in node.input if name[:1] != "^"]
+    return [name for name in node.input if name[:1] != "^"]
 
 
 def _how_respelled(old: NodeDef, new: NodeDef | None) -> str:
     """If it is the same op on the same operands. An attr that is added is taken for a default."""
     if new is None or old.op != new.op or any(new.attr.get(k) != x for k, x in old.attr.items()):
         return ""
-    was, now = ([name for name in node.input if name[:1] != "^"] for node in (old, new))
-    if was != now:
+    if (was := _operands(old)) != (now := _operands(new)):
         return "swapped" * (sorted(was) == sorted(now))
     return "respelled" if old.input == new.input else "control"
 
 
-def _why_idle(
-    item: GrapplerItem, nodes: dict[str, NodeDef], readers: dict[str, list[str]]
-) -> dict[str, str]:
+def _why_idle(item: GrapplerItem, nodes: dict[str, NodeDef]) -> dict[str, str]:
     """For the nodes that any optimizer removes."""
     alike: dict[tuple[str, ...], list[str]] = {}
     first: dict[str, str] = {}
+    readers: dict[str, list[str]] = {name: [] for name in nodes}
     for name, node in nodes.items():
+        for operand in _operands(node):
+            readers[parse_ref(operand).node].append(name)
         if node.input or node.op == "Const":
             copies = alike.setdefault((node.op, *(first.get(x, x) for x in node.input)), [])
             copies.append(name)

@@ -52,6 +52,7 @@ def reduce_item(
     finding = investigate(runner, item, result, seconds)
     if finding is None:
         return passing_fault(result.verdict), None
+    describe(finding, runner)
     return finding.verdict, finding
 
 
@@ -118,11 +119,18 @@ def _finding(
     environment = runner.remote(settings)
     finding = Finding(item, result.after, verdict, runner.check, cause, nodes_at_first, environment)
     finding.named = name
+    return finding
+
+
+def describe(finding: Finding, runner: Runner) -> None:
+    """Adds what only a finding that is written needs."""
+    if finding.category != "fault":
+        return
+    target, item, verdict = runner.check.target, finding.before, finding.verdict
     finding.impact = target.impact(item, verdict, runner.remote)
     finding.script = target.script(item, verdict, runner.remote)
     finding.products = target.products(item, runner.remote)
     finding.packages = target.packages(runner.remote)
-    return finding
 
 
 def _flaky(runner: Runner, item: GrapplerItem, seen: Result) -> Finding | None:

@@ -11,7 +11,13 @@ import grapple
 from grapple.aiming.corpus import MAX_BYTES, Corpus, Trigger, packed
 from grapple.errors import GrappleError
 from grapple.fuzzing import screening
-from grapple.fuzzing.findings import Finding, investigate, investigate_engines, passing_fault
+from grapple.fuzzing.findings import (
+    Finding,
+    describe,
+    investigate,
+    investigate_engines,
+    passing_fault,
+)
 from grapple.fuzzing.screening import Progress, Screened, Settings
 from grapple.fuzzing.summary import Tally, reason
 from grapple.model.item import GrapplerItem
@@ -131,6 +137,7 @@ class Supervisor:
         known = [*job.causes, *(earlier.cause for earlier in result.findings)]
         cause = next((cause for cause in known if cause.covers(finding.cause)), None)
         if cause is None:
+            describe(finding, self._runner)
             result.findings.append(finding)
         else:
             result.repeats[cause] += 1

@@ -101,13 +101,17 @@ def _family(op: str, crowd: int) -> str:
     return "unary" if is_unary and crowd > 1 and op not in ("Cast", "LogicalNot") else op
 
 
+def _fed_ops(item: GrapplerItem) -> set[str]:
+    fed = {parse_ref(name).node for name in item.feed}
+    return {n.op for n in item.graph.node if n.name in fed and not ops.has(n.op, Trait.INPUT)}
+
+
 def _circumstance(item: GrapplerItem, verdict: Verdict) -> str:
     """What the reducer couldn't do without, if that explains a fault whatever the ops are."""
     nodes = item.graph.node
-    fed = {parse_ref(name).node for name in item.feed}
     if verdict.message.endswith("is not in the graph's library"):
         return "lost-function"
-    if any(node.name in fed and not ops.has(node.op, Trait.INPUT) for node in nodes):
+    if _fed_ops(item):
         return "fed-tensor"
     if verdict.kind == "error" and any(node.op in SWITCHES for node in nodes):
         return "switch-port"
@@ -121,7 +125,11 @@ def _rewrite(before: GrapplerItem, after: GrapplerItem) -> set[str]:
     way = way_between(before, after)
     if all(way.fates.get(node.name, node.op) == node.op for node in before.graph.node):
         return {"rewiring"}
-    return {_family(op, len(essence(way.text))) for op in essence(way.text)}
+    if "Const" in way.fates.values() and (fed := _fed_ops(before)):  # It folds any reader.
+        return {"constant", *(_family(op, 1) for op in fed)}
+    # A write that was lost is the symptom.
+    named = {op for op in essence(way.text) if not ops.has(op, Trait.WRITES | Trait.ASSERTS)}
+    return {_family(op, len(named)) for op in named} or {"rewiring"}
 
 
 def cause_of(
@@ -139,8 +147,8 @@ def _marks(before: GrapplerItem, after: GrapplerItem | None, verdict: Verdict) -
     if after is None or verdict.crashed_at:
         return crash_marks(verdict)
     if circumstance := _circumstance(before, verdict):
-        # Each rewrite has to mind feeds and control edges for itself.
-        is_local = circumstance in ("fed-tensor", "control-edge")
+        # Each rewrite has to mind feeds, Switches and control edges for itself.
+        is_local = circumstance != "lost-function"
         return frozenset([circumstance, *(_rewrite(before, after) if is_local else ())])
     old, new = _outlines(before.graph), _outlines(after.graph)
     touched = {name for name, outline in old.items() if new.get(name, ("",))[0] != outline[0]}

@@ -1,7 +1,9 @@
 """Which failures count as one."""
 
+import numpy as np
+
 from grapple import verify
-from grapple.expr import function, item, op, placeholder
+from grapple.expr import const, function, item, op, placeholder
 from grapple.reducer.causes import Cause, cause_of, gist
 from grapple.verifier.verdict import Verdict
 
@@ -63,3 +65,12 @@ def test_each_rewrite_that_overlooks_a_feed_has_its_own_cause():
 
     assert cause(op.Mul(x, x, name="inner"), op.Square(x)) == "value in p | Square fed-tensor"
     assert cause(op.Pow(x, 0.5, name="inner"), op.Sqrt(x)) == "value in p | Sqrt fed-tensor"
+
+
+def test_a_fed_tensor_that_is_folded_has_one_cause_whatever_reads_it():
+    one, causes = np.ones((), np.float32), set()
+    for reader in op.Sin, op.Floor:
+        before = item(reader(op.Mul(one, one, name="inner"), name="out"))
+        before.feed["inner"] = one * 2
+        causes.add(cause_of("p", before, item(const(one, name="out")), Verdict("value", "")))
+    assert list(map(str, causes)) == ["value in p | constant fed-tensor mul"]
