@@ -19,6 +19,7 @@ from grapple.yielders.mutants.draft import left_out_attrs
 
 # Where one change makes several facts untrue, the lowest rank names it.
 LEFT_OUT, LAYOUT, TYPE, ATTR, WIRING, INDEX, SHAPE, CONSTANT, USUAL = range(9)
+CONTROL_EDGE = "there is a control edge"
 _NOUNS = {
     "conv": "the convolution",
     "batchnorm": "the batch norm",
@@ -92,10 +93,12 @@ def _of_wiring(graph: Recorded) -> Iterator[tuple[str, int]]:
             yield f"{_noun(node)} is fetched", INDEX
         if ref.port and record and len(record.signature.outputs) > 1:
             yield f"a side output of {_noun(node)} is read", ATTR
+        elif ref.port:
+            yield "a later part of a split is read", ATTR
         if ref in graph.feed and node.op not in PLACEHOLDERS:
             yield "an inner tensor is fed", ATTR
     for node in graph.order:
-        yield from [("there is a control edge", ATTR)] * bool(node.controls)
+        yield from [(CONTROL_EDGE, ATTR)] * bool(node.controls)
         yield from [("a node has a device", WIRING)] * bool(node.device)
         if len(set(node.inputs)) < len(node.inputs):
             yield f"{_noun(node)} reads one tensor twice", WIRING

@@ -4,7 +4,7 @@ import time
 from collections.abc import Set
 from typing import NamedTuple
 
-from grapple.aiming.facts import USUAL, facts, families
+from grapple.aiming.facts import CONTROL_EDGE, USUAL, facts, families
 from grapple.aiming.firing import firing
 from grapple.errors import GrappleError
 from grapple.model.item import GrapplerItem
@@ -61,7 +61,8 @@ def named(
             elif tried.verdict.ok and tried.report and tried.changed:
                 seen = firing(other.item, tried.report)
                 if touched & other.nodes.keys() <= seen.fates.keys():  # by the same rewrite
-                    rights.append((lost, other, seen.way))
+                    # What a node waited for goes with the edge, and so do all facts about that.
+                    rights.append((lost & {CONTROL_EDGE} or lost, other, seen.way))
         else:
             break
     ranked = [

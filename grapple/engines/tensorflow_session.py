@@ -27,6 +27,7 @@ from grapple.model.tensors import decode_tensor
 from grapple.ops import Trait
 from grapple.protos import GraphDef
 
+BLOCKED = "TensorFlow blocked or ran"
 _BLOCKED_SECONDS = 10  # the time limit of a run that could be waiting on a queue
 _MAX_CPUS = 64
 
@@ -50,6 +51,8 @@ class TensorFlowGraph:
 
     `optimize` turns Grappler on, and fills in its RewriterConfig.
     """
+
+    seconds = MAX_TENSORFLOW_SECONDS  # for one run; a campaign's worker has less
 
     def __init__(
         self,
@@ -79,7 +82,7 @@ class TensorFlowGraph:
             threads
         )
         self.config.use_per_session_threads = threads > 0
-        seconds = _BLOCKED_SECONDS if waits else MAX_TENSORFLOW_SECONDS
+        seconds = min(self.seconds, _BLOCKED_SECONDS) if waits else self.seconds
         self.config.operation_timeout_in_ms = seconds * 1000
         self.graph = tf.Graph()
         try:
@@ -119,7 +122,7 @@ class TensorFlowSession:
             results = self.session.run(elements, feed)
         except errors.DeadlineExceededError:
             seconds = self.graph.config.operation_timeout_in_ms // 1000
-            raise StepLimitError(f"TensorFlow blocked or ran for over {seconds} seconds") from None
+            raise StepLimitError(f"{BLOCKED} for over {seconds} seconds") from None
         except errors.OutOfRangeError as error:
             raise OutOfRangeError(f"TensorFlow: {error_text(error)}") from None
         except (errors.OpError, ValueError, TypeError) as error:

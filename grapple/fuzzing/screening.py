@@ -15,8 +15,10 @@ from grapple.aiming.search import Pick, Search
 from grapple.aiming.seeds import Seeds
 from grapple.analysis.ways import essence
 from grapple.engines import bridge
+from grapple.engines.tensorflow_session import BLOCKED, TensorFlowGraph
 from grapple.errors import FeedError, GrappleError, InvalidGraphError
 from grapple.fuzzing.summary import reason
+from grapple.limits import MAX_TENSORFLOW_SECONDS
 from grapple.model.item import GrapplerItem
 from grapple.reducer.causes import gist, is_bare_signal
 from grapple.targets.checking import Check, Result, with_failing_feed
@@ -52,6 +54,7 @@ class Settings:
 
     def load(self) -> None:
         self.check.load()
+        TensorFlowGraph.seconds = min(max(int(self.timeout), 10), MAX_TENSORFLOW_SECONDS)
         seeds = seeds_for(self)
         if self.aims:
             len(seeds.items)  # Built here once, and not in each fork.
@@ -231,6 +234,8 @@ def _confirmed(
     second = outcome(item, result._replace(verdict=theirs), judge)
     if theirs.is_fault:
         return second._replace(symptom=first.symptom or second.symptom)
+    if BLOCKED in theirs.message:  # Each look into that would take the whole time limit.
+        return second
     sides = [item] * (ours.ok or ours.is_fault)
     sides += [replace(after, feed=item.feed)] if ours.is_fault and result.after else []
     for side in sides:

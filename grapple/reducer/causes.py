@@ -120,13 +120,17 @@ def _circumstance(item: GrapplerItem, verdict: Verdict) -> str:
     return ""
 
 
-def _rewrite(before: GrapplerItem, after: GrapplerItem) -> set[str]:
-    """If no op became another, it doesn't matter which ops were rewired."""
-    way = way_between(before, after)
-    if all(way.fates.get(node.name, node.op) == node.op for node in before.graph.node):
-        return {"rewiring"}
-    if "Const" in way.fates.values() and (fed := _fed_ops(before)):  # It folds any reader.
-        return {"constant", *(_family(op, 1) for op in fed)}
+def _rewrite(before: GrapplerItem, after: GrapplerItem, verdict: Verdict) -> set[str]:
+    """The ops that tell it from others. Which ops were rewired doesn't matter."""
+    way, fed = way_between(before, after), {_family(op, 1) for op in _fed_ops(before)}
+    old = {node.name: node.op for node in before.graph.node}
+    if all(way.fates.get(name, op) == op for name, op in old.items()):
+        made = {node.op for node in after.graph.node if node.name not in old} - SCAFFOLDING
+        # Any fed node cuts a path to an effect, but only some are read past.
+        rewired = {"rewiring"} if verdict.kind == "effect" else {"rewiring", *fed}
+        return {_family(op, 1) for op in made} or rewired
+    if fed and "Const" in way.fates.values():  # It folds any reader.
+        return {"constant", *fed}
     # A write that was lost is the symptom.
     named = {op for op in essence(way.text) if not ops.has(op, Trait.WRITES | Trait.ASSERTS)}
     return {_family(op, len(named)) for op in named} or {"rewiring"}
@@ -149,7 +153,7 @@ def _marks(before: GrapplerItem, after: GrapplerItem | None, verdict: Verdict) -
     if circumstance := _circumstance(before, verdict):
         # Each rewrite has to mind feeds, Switches and control edges for itself.
         is_local = circumstance != "lost-function"
-        return frozenset([circumstance, *(_rewrite(before, after) if is_local else ())])
+        return frozenset([circumstance, *(_rewrite(before, after, verdict) if is_local else ())])
     old, new = _outlines(before.graph), _outlines(after.graph)
     touched = {name for name, outline in old.items() if new.get(name, ("",))[0] != outline[0]}
     if all(old[name][0] in SCAFFOLDING for name in touched):

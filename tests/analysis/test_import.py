@@ -70,6 +70,11 @@ def pooled(size):
     return [("y", "AvgPool", ["image"], FLOAT | attrs)]
 
 
+def empty_pool(padding):
+    attrs = {"ksize": [1] * 4, "strides": [1] * 4, "padding": padding}
+    return [fed("none", [1, 2, 2, 0]), ("y", "MaxPool", ["none"], FLOAT | attrs)]
+
+
 def after_segments(op):
     """Only we can tell that SegmentSum gives 1 row here. Both can tell that Sum gives 3 values."""
     ids = [0, 0, 0] if op == "SegmentSum" else 0
@@ -116,6 +121,7 @@ KINDS = {
         steered("Reshape", [5], "any", "c"),
     ),
     "unknown-axis": (split_along_a_fed_axis([1, 1]), "3", split_along_a_fed_axis([1, 2])),
+    "pool-without-channels": (empty_pool("VALID"), "needs a channel", empty_pool("SAME")),
     "no-broadcast": (
         [fed("w", [2]), ("y", "Mul", ["x", "w"], FLOAT)],
         "don't broadcast",

@@ -74,3 +74,12 @@ def test_a_fed_tensor_that_is_folded_has_one_cause_whatever_reads_it():
         before.feed["inner"] = one * 2
         causes.add(cause_of("p", before, item(const(one, name="out")), Verdict("value", "")))
     assert list(map(str, causes)) == ["value in p | constant fed-tensor mul"]
+
+
+def test_a_fed_node_that_stays_is_told_by_the_op_that_is_read_in_its_place():
+    x = placeholder("x", [2])
+    inner = op.Mul(x, x, name="inner")
+    before = item(op.Sin(inner, name="out"))
+    before.feed["inner"] = before.feed["x"] + 1
+    after = item(op.Sin(op.Square(x), name="out"), inner)
+    assert cause_of("p", before, after, Verdict("value", "")).marks == {"Square", "fed-tensor"}

@@ -11,9 +11,11 @@ from grapple.expr import item, op, placeholder
 from grapple.targets.running import check_of, runner_for
 from grapple.verifier.agreement import check_engines
 from grapple.yielders import RandomGraphYielder, patterns
+from grapple.yielders.extraction import Recorded
 from grapple.yielders.generator.menu import HABITS, Menu
 from grapple.yielders.mutants import REWIRINGS, changes_on, mutant
 from grapple.yielders.mutants.plainer import plainer
+from grapple.yielders.mutants.wiring import other_device
 
 MENU = Menu()
 CHANGES = list(dict.fromkeys(changes_on(MENU) + changes_on(MENU, REWIRINGS)))
@@ -37,6 +39,12 @@ def test_each_change_gives_other_valid_items(change):
     )
     for each in made[:10]:
         grapple.validate(each.item)
+
+
+def test_no_node_of_a_loop_moves_to_another_device():
+    looping = (x for x in RandomGraphYielder(0) if any(n.op == "Enter" for n in x.graph.node))
+    parent = Recorded(next(looping))
+    assert mutant(parent, MENU, random.Random(0).random, [other_device]) is None
 
 
 def test_tensorflow_runs_them_alike(tf):

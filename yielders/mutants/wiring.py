@@ -143,6 +143,8 @@ def awaited_write(d: Draft) -> None:
     one = np.ones((), np.int32)
     if one.dtype not in d.menu.dtype_set or any(node.controls for node in d.nodes.values()):
         raise NoSite
+    if any(ops.has(node.op, ops.Trait.QUEUE) for node in d.nodes.values()):
+        raise NoSite  # A queue runner would write as often as it likes.
     constants = [d.nodes[ref.node] for ref in d.leaves if ref not in d.feed]
     node = d.pick([*constants, *d.computing * 3])
     counter, step = new_variable(d.p, one, resource=True), d.p.builder.use(d.p.constant(one))
@@ -162,5 +164,7 @@ def inner_feed(d: Draft) -> None:
 
 
 def other_device(d: Draft) -> None:
+    if any(node.op == "Enter" for node in d.nodes.values()):
+        raise NoSite  # TensorFlow can hang on a loop that spans devices.
     node = d.pick(d.computing)
     d.put(replace(node, device=d.pick(x for x in ("", *DEVICES) if x != node.device)))

@@ -153,6 +153,14 @@ def _pool_shape(x: Static, ksize: Ints, sliding: Sliding) -> Shape:
     return windows.dims_to_format((dims[0], *output, dims[-1]), sliding.data_format)
 
 
+def _max_pool_shape(x: Static, ksize: Ints, sliding: Sliding) -> Shape:
+    """Import slides the window along the channels too."""
+    if sliding.padding == "VALID" and sliding.data_format != "NCHW_VECT_C":
+        channels = windows.dims_channels_last(x.dims(4), sliding.data_format)[-1]
+        require(channels != 0, "a VALID window needs a channel")
+    return _pool_shape(x, ksize, sliding)
+
+
 def _max_defined(x: Array, *_: object) -> bool:
     """What a NaN or -inf does to a maximum depends on the type, the layout and oneDNN."""
     return bool((x > -np.inf).all())
@@ -248,7 +256,7 @@ _pooling(
     _max_pool,
     make=_make_pool(4, True),
     T=_MAX_TYPES,
-    **_MAX,
+    **_MAX | {"infer": _max_pool_shape},
     **_EXPLICIT_2D | {"data_format": _MAX_FORMAT},
 )
 _pooling("MaxPool3D", "input: T", _max_pool, make=_make_pool(5), **_MAX, **_ATTRS_3D)
@@ -316,7 +324,7 @@ def _max_pool_v2_shape(
     sizes, steps = ksize.ints(), strides.ints()
     if sizes is None or steps is None:
         return None if data_format == "NCHW_VECT_C" else (x.dims(4)[0], None, None, None)
-    return _pool_shape(x, tuple(sizes), Sliding(tuple(steps), padding, data_format))
+    return _max_pool_shape(x, tuple(sizes), Sliding(tuple(steps), padding, data_format))
 
 
 def _make_max_pool_v2(d: Draw) -> Sample:
