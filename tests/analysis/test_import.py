@@ -82,12 +82,6 @@ def after_segments(op):
     return [const("c", ids), first, ("y", "EnsureShape", ["s"], {"shape": [5], **FLOAT})]
 
 
-def split_along_a_fed_axis(sizes):
-    axis = "a", "Placeholder", [], {"dtype": "int32", "shape": []}
-    attrs = {"num_split": 2, "Tlen": "int32", **FLOAT}
-    return [axis, const("c", sizes), ("y", "SplitV", ["x", "c", "a"], attrs)]
-
-
 # What is refused, what its error says of node `y`, and the near miss.
 KINDS = {
     "device": (neg("cpu0"), "device 'cpu0' is malformed", neg("CPU:0")),
@@ -120,7 +114,6 @@ KINDS = {
         r"6 elements don't fill shape \[5\]",
         steered("Reshape", [5], "any", "c"),
     ),
-    "unknown-axis": (split_along_a_fed_axis([1, 1]), "3", split_along_a_fed_axis([1, 2])),
     "pool-without-channels": (empty_pool("VALID"), "needs a channel", empty_pool("SAME")),
     "no-broadcast": (
         [fed("w", [2]), ("y", "Mul", ["x", "w"], FLOAT)],

@@ -6,6 +6,8 @@ import pytest
 from benchmarks import legal_rewrites
 from grapple import verify
 from grapple.expr import const, item, op, placeholder
+from grapple.verifier.rounding.noise import Mode
+from grapple.verifier.rounding.reruns import Reruns
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -193,3 +195,12 @@ def test_a_folded_transpose_may_be_summed_in_another_order():
         for w in (op.Transpose(weights, [1, 0]), const(weights.T.copy()))
     )
     assert verify(before, after).ok
+
+
+@pytest.mark.parametrize(("y", "ties"), [(3.0, 6), (1.0, 48)])
+def test_a_gross_fault_takes_few_probes_unless_something_cancels(y, ties, monkeypatch):
+    a, b = placeholder("a", value=np.float32(1)), placeholder("b", value=np.float32(y))
+    modes, probe = [], Reruns.probe
+    monkeypatch.setattr(Reruns, "probe", lambda *xs: modes.append(xs[1]) or probe(*xs))
+    assert verify(item(a * 2 - b * 2), item(a * 2 + b * 2)).kind == "value"
+    assert modes.count(Mode.TIES) == ties

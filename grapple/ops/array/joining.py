@@ -231,12 +231,6 @@ def _split_v_shapes(x: Static, sizes: Static, axis: Static, *, num_split: int) -
     return [with_dim(x.shape, axis, None if length < 0 else length) for length in lengths]
 
 
-def _split_v_imported(x: Static, sizes: Static, axis: Static, *, num_split: int) -> list[Shape]:
-    """Import takes an axis that it doesn't know for the last."""
-    known = axis if axis.value is not None else axis._replace(value=np.array(-1, dtypes.int32))
-    return _split_v_shapes(x, sizes, known, num_split=num_split)
-
-
 def _make_split_v(d: Draw) -> Sample:
     x = d.operand(min_rank=1)
     axis = d.axis(x)
@@ -260,7 +254,6 @@ def _make_split_v(d: Draw) -> Sample:
     traits=Trait.EXACT,
     needs_values=("size_splits", "split_dim"),
     infer=_split_v_shapes,
-    imported=_split_v_imported,
     make=_make_split_v,
     inverse="ConcatV2",
     family="split",
