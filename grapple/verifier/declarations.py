@@ -27,7 +27,9 @@ class Declarations:
         node = step.node
         if node.op == "VarHandleOp":
             self._shapes[outputs[0]].add(node.attrs["shape"].dims)
-        if node.op == "AccumulateNV2" and not compatible(node.attrs["shape"].dims, inputs[0].shape):
+        if node.op == "AccumulateNV2" and not compatible(
+            node.attrs["shape"].dims, outputs[0].shape
+        ):
             self.broken.add(node.name)
         for used in inputs:
             if not isinstance(used, Variable) or used.value is None:

@@ -113,3 +113,10 @@ def test_a_rewrite_may_trust_the_declared_shape_of_an_accumulation():
     x = placeholder("x", [None, 3], value=np.ones((2, 3), np.float32))
     before = item(op.ZerosLike(op.AccumulateNV2([x, x], shape=[2, 3]), name="y"))
     assert verify(before, item(const(np.zeros((2, 3), np.float32), name="y"), keep=[x])).ok
+
+
+def test_an_accumulation_may_read_a_ref_variable():
+    x, v = placeholder("x", [], value=np.float32(1)), op.VariableV2(dtype="float32", shape=[])
+    total, init = op.AccumulateNV2([v, x], shape=[]), op.Assign(v, 1.0, name="init")
+    before, after = (item(op.Identity(y, name="y"), init=[init]) for y in (abs(total), total))
+    assert verify(before, after).kind == "value"
