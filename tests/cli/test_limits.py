@@ -206,7 +206,7 @@ def test_loop_steps(cli, refused, monkeypatch):
 
 def test_time_on_tensorflow(tf, refused, monkeypatch):
     endless_loop()
-    monkeypatch.setattr("grapple.engines.tensorflow_session.MAX_TENSORFLOW_SECONDS", 1)
+    monkeypatch.setattr("grapple.engines.tensorflow_session.TensorFlowGraph.seconds", 1)
     assert "ran for over 1 seconds" in refused("run a.pb --engine tensorflow")
 
 

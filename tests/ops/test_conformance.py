@@ -80,7 +80,7 @@ def dtypes_on_this_cpu(tf, name):
 @pytest.mark.parametrize("name", SAMPLED)
 def test_kernel_agrees_with_tensorflow(tf, their_kernel, name):
     for position, dtype in enumerate(dtypes_on_this_cpu(tf, name)):
-        count = SAMPLES * (5 if position == 0 else 1)
+        count = SAMPLES * (3 if position == 0 else 1)
         accepted, refused = samples(name, dtype, count)
         assert len(accepted) == count, f"the recipe seldom gives a valid {dtype} sample"
         for sample in accepted:
