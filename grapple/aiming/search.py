@@ -176,9 +176,10 @@ class Search:
             stored = corpus.items[way]
             parent = recorded(d.choice((stored[0], *(d.choice(stored) for _ in range(3)))))
             self._note(Corpus(ways=Counter([way])))
-            # A mistake in the rewrite itself is the better first finding.
-            is_late = corpus.symptoms or corpus.calls["all"] > _EARLY_CALLS
-            changes = seeds.rewirings if is_late and d.flip(0.3) else seeds.changes
+            # Mistakes in the rewrite itself are the better first findings.
+            is_late = corpus.calls["all"] > _EARLY_CALLS
+            rewires = (is_late or corpus.symptoms) and d.flip(0.3 if is_late else 0.05)
+            changes = seeds.rewirings if rewires else seeds.changes
             return mutant(parent, seeds.menu, d.random, changes), "mutant", parent
         if is_own or (number < len(seeds.items) and d.flip(0.8 if number < _LIKELY else 0.35)):
             self._note(Corpus(probed={number}))
