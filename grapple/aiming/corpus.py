@@ -15,7 +15,6 @@ from grapple.protos import MetaGraphDef
 from grapple.yielders.extraction import Recorded
 
 _MAX_PER_WAY, _MAX_ITEMS, _MAX_WAYS, _MAX_SYMPTOMS, _MAX_LEADS = 96, 1500, 5000, 4000, 300
-_THINNED = 64  # groups at a time
 MIXED = "several rewrites at once"
 MAX_BYTES = 1 << 16  # of one item
 FEATURES = (1 << 17) - 1  # as a mask
@@ -97,11 +96,10 @@ class Corpus:
         items[way] = list(dict.fromkeys([*items.get(way, ()), *stored]))
         while len(items[way]) > _MAX_PER_WAY:
             self._thin(way)
-        while sum(map(len, items.values())) > _MAX_ITEMS:
-            sizes = {tuple(g): sum(len(items[w]) for w in g) for g in self.by_rewrite().values()}
-            most = max(sizes.values())
-            for crowd in [ways for ways, size in sizes.items() if size == most][:_THINNED]:
-                self._thin(max(crowd, key=lambda other: (len(items[other]), self.ways[other])))
+        for _ in range(sum(map(len, items.values())) - _MAX_ITEMS):
+            groups = self.by_rewrite().values()
+            crowd = max(groups, key=lambda ways: sum(len(items[w]) for w in ways))
+            self._thin(max(crowd, key=lambda other: (len(items[other]), self.ways[other])))
 
     def _thin(self, way: str) -> None:
         crowd = self.items[way]

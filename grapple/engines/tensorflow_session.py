@@ -82,7 +82,7 @@ class TensorFlowGraph:
             threads
         )
         self.config.use_per_session_threads = threads > 0
-        seconds = min(self.seconds, _BLOCKED_SECONDS) if waits else self.seconds
+        seconds = _BLOCKED_SECONDS if waits else self.seconds
         self.config.operation_timeout_in_ms = seconds * 1000
         self.graph = tf.Graph()
         try:

@@ -93,7 +93,7 @@ def test_the_corpus_stays_within_its_size():
     for number in range(6000):
         way = f"way {number % 40}"
         corpus.add(Corpus({way: [b"%d" % number]}, leads={number: (1, b"")}))
-    assert 1400 < sum(map(len, corpus.items.values())) <= 1500 and len(corpus.leads) == 300
+    assert sum(map(len, corpus.items.values())) == 1500 and len(corpus.leads) == 300
     assert corpus.items["way 3"][0] == b"3" and corpus.items["way 39"][-1] == b"5999"
 
 
