@@ -15,6 +15,7 @@ from grapple.protos import MetaGraphDef
 from grapple.yielders.extraction import Recorded
 
 _MAX_PER_WAY, _MAX_ITEMS, _MAX_WAYS, _MAX_SYMPTOMS, _MAX_LEADS = 96, 1500, 5000, 4000, 300
+_MAX_FIRSTS = 16
 MIXED = "several rewrites at once"
 MAX_BYTES = 1 << 16  # of one item
 FEATURES = (1 << 17) - 1  # as a mask
@@ -50,6 +51,7 @@ class Corpus:
     # Of a back end: hashes of the traits that it has taken, and the blame that others have had.
     accepted: set[int] = field(default_factory=set)
     declined: Counter[int] = field(default_factory=Counter)
+    firsts: list[bytes] = field(default_factory=list)  # items that fired and are no mutants
 
     def add(self, news: "Corpus") -> None:
         for way, stored in news.items.items():
@@ -58,6 +60,7 @@ class Corpus:
             self.ways.update(news.ways)
         else:
             self.ways.update({way: n for way, n in news.ways.items() if way in self.ways})
+        self.firsts = list(dict.fromkeys(self.firsts + news.firsts))[:_MAX_FIRSTS]
         self.seen |= news.seen
         self.cleared |= news.cleared
         self.probed |= news.probed
@@ -117,6 +120,7 @@ class Corpus:
         triggers = [t._replace(families=sorted(t.families)) for t in self.triggers]  # type: ignore[arg-type]
         leads = [(k, depth, b64encode(x).decode()) for k, (depth, x) in self.leads.items()]
         counts = {"hits": list(self.hits.items()), "declined": list(self.declined.items())}
+        data["firsts"] = [b64encode(x).decode() for x in self.firsts]
         return data | {"items": texts, "triggers": triggers, "leads": leads} | counts
 
     @classmethod
@@ -135,6 +139,7 @@ class Corpus:
             Counter(dict(data["hits"])),
             set(data["accepted"]),
             Counter(dict(data["declined"])),
+            list(map(b64decode, data["firsts"])),
         )
 
 

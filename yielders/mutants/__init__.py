@@ -1,6 +1,7 @@
 """Near misses of a small item: the same graph, but for one to three changes."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
@@ -21,7 +22,7 @@ _CHANGES: list[tuple[Change, int, str]] = [
     (attrs.other_layout, 3, "channels-first"),
     (constants.other_integers, 10, ""),
     (constants.other_numbers, 13, ""),
-    (constants.other_rank, 7, ""),
+    (constants.other_rank, 10, ""),
     (constants.other_dtype, 8, ""),
     (constants.other_index_type, 2, ""),
     (constants.other_role, 3, ""),
@@ -29,6 +30,7 @@ _CHANGES: list[tuple[Change, int, str]] = [
     (shapes.equal_sizes, 4, ""),
     (shapes.one_axis, 7, ""),
     (shapes.other_rank, 3, ""),
+    (shapes.narrower_operand, 8, ""),
     (shapes.unknown_sizes, 3, "unknown-dims"),
     (wiring.swapped, 4, ""),
     (wiring.untied, 4, ""),
@@ -50,6 +52,8 @@ _CHANGES: list[tuple[Change, int, str]] = [
     (operators.frozen, 8, ""),
     (operators.longer_list, 4, ""),
 ]
+# After these, a graph often still fits together only if its sizes are equal.
+_MOVE_AXES = {attrs.other_value, constants.other_integers, operators.other_permutation}
 # What any rewrite has to mind, whatever its ops are.
 REWIRINGS: list[tuple[Change, int, str]] = [
     (wiring.awaited_write, 4, "control-edges variables"),
@@ -80,16 +84,18 @@ def mutant(
 ) -> Recorded | None:
     """None if the result is invalid, doesn't run, or leaves more open than its parent does."""
     draft = Draft(parent, menu, source)
-    wanted, made = min(draft.p.choice((1, 1, 1, 2, 2, 3)), most), 0
+    wanted, made = min(draft.p.choice((1, 1, 1, 2, 2, 3)), most), list[Change]()
     try:
         with np.errstate(all="ignore"):
             for _ in range(4 * wanted):
-                try:
-                    draft.p.choice(changes)(draft)
-                except NoSite:
-                    continue
-                if (made := made + 1) == wanted:
+                with suppress(NoSite):
+                    (change := draft.p.choice(changes))(draft)
+                    made.append(change)
+                if len(made) == wanted:
                     break
+            if not _MOVE_AXES.isdisjoint(made) and draft.p.flip(0.35):
+                with suppress(NoSite):
+                    shapes.equal_sizes(draft)
             return draft.finish() if made else None
     except (GrappleError, LookupError, ValueError, OverflowError):
         return None  # One change may break what the next needs.

@@ -116,12 +116,15 @@ def other_numbers(d: Draft) -> None:
 def other_rank(d: Draft) -> None:
     """A constant with or without axes of size 1, or as large as what it is used with."""
     p, leaves = d.p, {ref: x for ref, x in d.leaves.items() if x.size}
-    ref, x = d.pick([item for item in leaves.items() if item[0] not in d.feed] or leaves.items())
+    constants = [item for item in leaves.items() if item[0] not in d.feed]
+    fluid = data(d)  # An op seldom takes an axis or a permutation of another rank.
+    likely = [item for item in constants if item[0] in fluid] if p.flip(0.75) else []
+    ref, x = d.pick(likely or constants or leaves.items())
     beside = [d.values[r].shape for n, _ in d.readers(ref) for r in n.inputs if r in d.values]
     full = max(beside, key=len, default=())
-    ones = (1,) * max(len(full) - x.ndim + p.choice((0, 0, 1)), 1)
+    padded = (*[1] * (len(full) - x.ndim), *x.shape)
     squeezed = tuple(dim for dim in x.shape if dim != 1)
-    shapes = [(*ones, *x.shape), (*ones, *x.shape), (1, *x.shape), (*x.shape, 1), squeezed]
+    shapes = [padded, padded, (1, *padded), (1, *padded), (1, *x.shape), (*x.shape, 1), squeezed]
     shapes += [(), (1,), full, full[-1:], p.broadcastable(full)]
     shape = d.pick(shape for shape in shapes if shape != x.shape)
     changed = x.reshape(shape) if np.prod(shape) == x.size else np.resize(x, shape)

@@ -4,10 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from grapple import ops
 from grapple.model import dtypes
 from grapple.model.nodes import Ref
 from grapple.model.order import PLACEHOLDERS
 from grapple.model.tensors import is_uniform
+from grapple.ops import Trait
 from grapple.yielders.mutants.constants import data, indices
 from grapple.yielders.mutants.draft import Draft
 
@@ -73,6 +75,24 @@ def other_rank(d: Draft) -> None:
     for each in _inputs_like(d, ref):
         was = d.values[each].shape
         resize(d, each, ((size, *was), (*was, size), was[1:], was[:-1], ())[way])
+
+
+def narrower_operand(d: Draft) -> None:
+    """One operand of an elementwise op has to be broadcast: as a scalar, or along some axes."""
+    ends = [(n, i) for n, i in d.edges if len(n.inputs) > 1 and ops.has(n.op, Trait.ELEMENTWISE)]
+    node, position = d.pick(end for end in ends if d.values[end[0].inputs[end[1]]].size > 1)
+    ref, p = node.inputs[position], d.p
+    ref = d.nodes[ref.node].inputs[0] if d.nodes[ref.node].op == "EnsureShape" else ref
+    old = d.values[ref]
+    axis = p.choice((old.ndim - 1, p.integer(0, old.ndim - 1)))
+    but_one = (*old.shape[:axis], 1, *old.shape[axis + 1 :])
+    only_one = (*[1] * axis, old.shape[axis], *[1] * (old.ndim - 1 - axis))
+    shapes = (), but_one, but_one, only_one, only_one[axis:], old.shape[1:]
+    shape = d.pick(shape for shape in shapes if shape != old.shape)
+    if ref in d.leaves:
+        resize(d, ref, shape)
+    else:
+        d.rewire(node, position, d.adopt(p.other(shape, old.dtype)))
 
 
 def unknown_sizes(d: Draft) -> None:
