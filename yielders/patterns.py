@@ -23,7 +23,7 @@ def examples_in(given: Any) -> Iterator[GrapplerItem]:
     elif isinstance(given, Operand | tuple):
         yield expr.item(*(given if isinstance(given, tuple) else (given,)))
     elif isinstance(given, str) and given.startswith(BLOCK):
-        yield from (block(name).item for name in block_names(given.removeprefix(BLOCK)))
+        yield from map(block_item, block_names(given.removeprefix(BLOCK)))
     elif isinstance(given, str | PathLike):
         yield from _stored(Path(given))
     elif isinstance(given, list) or hasattr(given, "rules"):
@@ -77,7 +77,12 @@ def block_names(wanted: str = "") -> list[str]:
 
 @cache
 def block(name: str) -> Recorded:
+    return Recorded(block_item(name))
+
+
+@cache
+def block_item(name: str) -> GrapplerItem:
     from grapple.yielders.blocks import BLOCKS
 
     family, _, spelling = name.partition("/")
-    return Recorded(BLOCKS[family][spelling]())
+    return BLOCKS[family][spelling]()

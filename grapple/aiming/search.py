@@ -193,8 +193,7 @@ class Search:
             return mutant(parent, seeds.menu, d.random, changes), "mutant", parent
         if is_own or (number < len(seeds.items) and d.flip(0.8 if number < _LIKELY else 0.35)):
             self._note(Corpus(probed={number}))
-            graph = Recorded(seeds.items[number].with_graph(seeds.items[number].graph))
-            return graph if graph.runs else None, "example" if is_own else "block", None
+            return seeds.recorded(number), "example" if is_own else "block", None
         if (leads := list(corpus.leads)) and d.flip(0.65):
             branch = min(
                 (d.choice(leads) for _ in range(len(leads) // 4 + 1)), key=corpus.staleness

@@ -37,20 +37,27 @@ class Seeds:
     @cached_property
     def items(self) -> list[GrapplerItem]:
         """The user's and the pass's own first, and then those that seem most like what it seeks."""
-        menu, library = self.plain.menu, []
-        if "blocks" in menu.features:
-            library += [patterns.block(name) for name in patterns.block_names()]
-        if "patterns" in menu.features:
-            library += map(Recorded, built_in_examples())
-        usable = [seed for seed in library if not menu.excess(seed.item, seed.nodes)]
+        features, library = self.plain.menu.features, list[GrapplerItem]()
+        if "blocks" in features:
+            library += map(patterns.block_item, patterns.block_names())
+        if "patterns" in features:
+            library += built_in_examples()
         # In an order that puts no two alike side by side, for a pass that we can't read.
-        spread = [usable[i] for i in sorted(range(len(usable)), key=lambda i: i * 0.618 % 1)]
+        spread = [library[i] for i in sorted(range(len(library)), key=lambda i: i * 0.618 % 1)]
         ranked = sorted(spread, key=self._likeness, reverse=True)
-        return [*self.given, *self.reading.examples, *(seed.item for seed in ranked)]
+        return [*self.given, *self.reading.examples, *ranked]
 
-    def _likeness(self, seed: Recorded) -> float:
-        weights = [self.reading.weights[op] for op in {seed.nodes[n].op for n in seed.working}]
+    def _likeness(self, seed: GrapplerItem) -> float:
+        names = {node.op for node in seed.graph.node if node.input} - {"Identity"}
+        weights = [self.reading.weights[name] for name in sorted(names)]
         return sum(weights) / (2 + sum(weight < 0.1 for weight in weights))
+
+    def recorded(self, number: int) -> Recorded | None:
+        """None if it doesn't run, or is one of ours with something that is switched off."""
+        item = self.items[number]
+        graph = Recorded(item.with_graph(item.graph))
+        is_allowed = number < self.own or not self.plain.menu.excess(graph.item, graph.nodes)
+        return graph if graph.runs and is_allowed else None
 
     @cached_property
     def _composer(self) -> Composer:

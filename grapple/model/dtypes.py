@@ -3,12 +3,15 @@
 Strings are object arrays of `bytes`. A type with no NumPy twin (resource, variant, the quantized
 ones) is a one-field structured dtype that carries its name and nothing else.
 
-ml_dtypes can take half a second to import. So bfloat16, and the groups that hold it, get their
-values on first use, and the functions here load it only when they meet that type.
+ml_dtypes can take half a second to import. So bfloat16 gets its value on first use, and the
+functions and groups here load it only when they meet that type.
 """
 
-from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
+from importlib import import_module
+from math import log2
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -44,54 +47,72 @@ string: DType = np.dtype(object)
 resource = _opaque("resource")
 variant = _opaque("variant")
 
-# Tuples, in order of how common each type is: the generator draws from them, so order matters.
+
+class Group(Sequence[DType]):
+    """Dtypes in order, from dtypes and other groups. It loads bfloat16 only when it is listed."""
+
+    def __init__(self, *parts: DType | Sequence[DType] | Literal["bfloat16"]) -> None:
+        self._members: list[Any] = []
+        for part in parts:
+            members = part._members if isinstance(part, Group) else part
+            self._members += members if isinstance(members, tuple | list) else [members]
+        self._at_hand = frozenset(self._members)
+
+    def __contains__(self, dtype: object) -> bool:
+        if not isinstance(dtype, np.dtype):  # Such as `np.float32`, which equals its dtype.
+            return dtype is not None and dtype in self._listed
+        return dtype in self._at_hand or ("bfloat16" in self._at_hand and is_bfloat16(dtype))
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._listed[index]
+
+    def __iter__(self) -> Iterator[DType]:
+        return iter(self._listed)
+
+    def __add__(self, other: Sequence[DType]) -> "Group":
+        return Group(self, other)
+
+    def without(self, *others: DType) -> "Group":
+        return Group(*(x for x in self._members if isinstance(x, str) or x not in others))
+
+    @cached_property
+    def _listed(self) -> tuple[DType, ...]:
+        return tuple(_bfloat16() if isinstance(x, str) else x for x in self._members)
+
+
+# In order of how common each type is: the generator draws from them, so order matters.
 COMPLEX = (complex64, complex128)
 INDICES = (int32, int64)
 SIGNED = (*INDICES, int8, int16)
 UNSIGNED = (uint8, uint16, uint32, uint64)
 INTEGERS = (*SIGNED, *UNSIGNED)
-HALVES: tuple[DType, ...]
-FLOATS: tuple[DType, ...]
-INEXACT: tuple[DType, ...]
-REALS: tuple[DType, ...]
-NUMBERS: tuple[DType, ...]
-DATA: tuple[DType, ...]
-
-
-def _groups(*halves: DType) -> dict[str, tuple[DType, ...]]:
-    floats = (float32, float64, *halves)
-    return {
-        "HALVES": halves,
-        "FLOATS": floats,
-        "INEXACT": (*floats, *COMPLEX),
-        "REALS": (*floats, *INTEGERS),
-        "NUMBERS": (*floats, *INTEGERS, *COMPLEX),
-        "DATA": (*floats, *INTEGERS, *COMPLEX, bool_, string),
-    }
-
-
-_NATIVE = {key: frozenset(group) for key, group in _groups(float16).items()}  # NumPy's own
+HALVES = Group(float16, "bfloat16")
+FLOATS = Group(float32, float64, HALVES)
+INEXACT = Group(FLOATS, COMPLEX)
+REALS = Group(FLOATS, INTEGERS)
+NUMBERS = Group(REALS, COMPLEX)
+DATA = Group(NUMBERS, bool_, string)
 
 
 @cache
 def _bfloat16() -> DType:
-    import ml_dtypes
-
-    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    dtype: DType = np.dtype(import_module("ml_dtypes").bfloat16)
     return dtype
 
 
-def _is_bfloat16(dtype: object) -> bool:
-    return isinstance(dtype, np.dtype) and dtype.name == "bfloat16" and dtype == _bfloat16()
+def is_bfloat16(dtype: object) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.type.__name__ == "bfloat16"
 
 
 if not TYPE_CHECKING:  # A type checker would let any misspelled name pass.
 
     def __getattr__(name: str) -> Any:
-        if name != "bfloat16" and name not in _NATIVE:
+        if name != "bfloat16":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        globals().update(_groups(float16, _bfloat16()), bfloat16=_bfloat16())
-        return globals()[name]
+        return globals().setdefault(name, _bfloat16())
 
 
 _RENAMED = {"float": float32, "double": float64, "half": float16, "string": string}
@@ -101,12 +122,13 @@ def _from_proto_name(proto_name: str) -> DType:
     short = proto_name.removeprefix("DT_").lower()
     if short in _RENAMED:
         return _RENAMED[short]
-    return next((dtype for dtype in _NATIVE["DATA"] if dtype.name == short), _opaque(short))
+    numpys = (*INTEGERS, *COMPLEX, bool_)
+    return next((dtype for dtype in numpys if dtype.name == short), _opaque(short))
 
 
 class _Numbers(dict[DType, Any]):
     def __missing__(self, dtype: DType) -> Any:
-        if not _is_bfloat16(dtype):
+        if not is_bfloat16(dtype):
             raise KeyError(dtype)
         return self.setdefault(dtype, DataType.DT_BFLOAT16)
 
@@ -144,7 +166,7 @@ def as_dtype(spec: Any) -> DType:
         dtype = np.dtype(spec)
         dtype = string if dtype.kind in "SU" else dtype
     if dtype is None or not (is_data(dtype) or dtype in NUMBER_OF):
-        known = ", ".join(map(name, _groups(float16, _bfloat16())["DATA"]))
+        known = ", ".join(map(name, DATA))
         raise GrappleError(f"unknown dtype {spec!r}; choose from {known}")
     return dtype
 
@@ -152,12 +174,12 @@ def as_dtype(spec: Any) -> DType:
 @cache
 def is_data(dtype: DType) -> bool:
     """Whether grapple computes with values of this type."""
-    return dtype in _NATIVE["DATA"] or _is_bfloat16(dtype)
+    return dtype in DATA
 
 
 @cache
 def is_inexact(dtype: DType) -> bool:
-    return dtype in _NATIVE["INEXACT"] or _is_bfloat16(dtype)
+    return dtype in INEXACT
 
 
 class Limits(NamedTuple):
@@ -165,11 +187,13 @@ class Limits(NamedTuple):
     tiny: float  # the smallest normal number
     max: float
 
+    @property
+    def fraction_bits(self) -> int:
+        return round(-log2(self.eps))
+
 
 @cache
 def limits(dtype: DType) -> Limits:
     """The precision and range of a float type, or of the parts of a complex one."""
-    import ml_dtypes
-
-    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    info = (import_module("ml_dtypes") if is_bfloat16(dtype) else np).finfo(dtype)
     return Limits(float(info.eps), float(info.tiny), float(info.max))

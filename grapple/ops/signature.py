@@ -12,7 +12,7 @@ from grapple.errors import GrappleError, InvalidGraphError, LimitError
 from grapple.limits import MAX_PORTS
 from grapple.model import dtypes, tensors
 from grapple.model.attrs import Attrs, Function, ShapeAttr, format_attr
-from grapple.model.dtypes import DType
+from grapple.model.dtypes import DType, Group
 from grapple.protos import AttrValue
 
 _KINDS: dict[type, str] = {
@@ -35,7 +35,7 @@ class Attr:
 
     kind: str
     default: Any = None
-    allowed: tuple[Any, ...] | None = None
+    allowed: Sequence[Any] | None = None
     minimum: int | None = None  # of an int, or of a list's length
 
     def problem(self, value: Any) -> str | None:
@@ -58,7 +58,7 @@ class Attr:
             # Quantized and other types that we can't compute with are not ours to judge.
             foreign = isinstance(element, np.dtype) and not dtypes.is_data(element)
             if self.allowed is not None and not foreign and element not in self.allowed:
-                return f"must be one of {format_attr(self.allowed)}"
+                return f"must be one of {format_attr(tuple(self.allowed))}"
         if self.minimum is not None and (len(value) if is_list else value) < self.minimum:
             return f"must {'have a length of' if is_list else 'be'} at least {self.minimum}"
         return None
@@ -91,7 +91,7 @@ def _shape(dims: Any) -> ShapeAttr:
 
 def types(allowed: Sequence[DType] | None = None, default: DType | None = None) -> Attr:
     """A type attr. `allowed` are the types that TensorFlow has a CPU kernel for; None is all."""
-    return Attr("type", default, None if allowed is None else tuple(allowed))
+    return Attr("type", default, None if allowed is None else Group(allowed))
 
 
 def choice(*allowed: str, default: str | None = None) -> Attr:
@@ -114,7 +114,7 @@ def _attr(spec: Any) -> Attr:
         attr = Attr(f"list({_KINDS[get_args(spec)[0]]})")
     elif isinstance(spec, type):
         attr = Attr(_KINDS[spec])
-    elif isinstance(spec, tuple) and isinstance(spec[0], np.dtype):
+    elif isinstance(spec, Group) or (isinstance(spec, tuple) and isinstance(spec[0], np.dtype)):
         attr = types(spec)
     elif isinstance(spec, tuple):
         attr = Attr(f"list({_kind_of(spec[0])})", spec)
@@ -145,7 +145,7 @@ class Signature:
 
     - its default: `False`, `0.2`, `"NHWC"`, `(1, 1, 1, 1)`, `ShapeAttr(None)`;
     - its class, if it is required: `int`, `list[int]`, `Function`, `np.ndarray`;
-    - a tuple of the allowed dtypes, for a required type attr: `FLOATS`;
+    - a tuple or a `Group` of the allowed dtypes, for a required type attr: `FLOATS`;
     - an `Attr`, as made by `types` and `choice`.
     """
 
@@ -186,7 +186,7 @@ class Signature:
         first = self.inputs[0] if self.inputs else None
         return next((argument for argument in self.inputs if argument.type_attr == "T"), first)
 
-    def main_dtypes(self) -> tuple[DType, ...]:
+    def main_dtypes(self) -> Sequence[DType]:
         """The types that a recipe's `d.dtype` may be."""
         main = self.main_input or self.outputs[0]
         if main.dtype is not None:

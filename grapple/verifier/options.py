@@ -7,7 +7,6 @@ from typing import Any
 
 from grapple.engines.running import check_engine
 from grapple.errors import GrappleError
-from grapple.model import dtypes
 from grapple.verifier.verdict import TOLERATED, Verdict
 
 _FAMILIAR, _MAX_FEATURES, _FULL_EVERY = 2, 50_000, 8
@@ -57,7 +56,7 @@ class Options:
         check_engine(self.engine)
         for what, value, known in (
             ("tolerance", self.tolerate, TOLERATED),
-            ("precision", self.precision or "float16", [*map(dtypes.name, dtypes.HALVES)]),
+            ("precision", self.precision or "float16", ("float16", "bfloat16")),
         ):
             if value not in known:
                 raise GrappleError(f"unknown {what} {value!r}; choose from {', '.join(known)}")

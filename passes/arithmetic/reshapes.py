@@ -20,7 +20,7 @@ begin, end, strides, size = constants("begin end strides size")
 
 # TensorFlow's Tile accepts uint16, and then fails on it.
 _UNARY = op["|".join(filter(is_unary, ops.having(Trait.ELEMENTWISE).split("|")))]
-_TILED = frozenset(dtypes.DATA) - {dtypes.uint16}
+_TILED = dtypes.DATA.without(dtypes.uint16)
 
 # Reshapes and repeats
 
@@ -156,7 +156,7 @@ RULES = [
         "ones-to-tile",
         x * ones,
         _tiled_by_ones,
-        dtypes=_TILED.intersection(dtypes.REALS),
+        dtypes=dtypes.REALS.without(dtypes.uint16),
         example=placeholder("x", [2, 1]) * np.ones((1, 3), np.float32),
     ),
     rule(

@@ -12,7 +12,7 @@ import numpy as np
 from grapple import expr
 from grapple.analysis.terms import Expr, Output, operands_of, substitute
 from grapple.errors import GrappleError
-from grapple.model.dtypes import DType, as_dtype
+from grapple.model.dtypes import DType, Group, as_dtype
 from grapple.model.item import GrapplerItem
 from grapple.model.nodes import Node, Ref, parse_ref
 from grapple.passes.engine.bodies import bodies_of
@@ -33,7 +33,7 @@ class Rule(GraphPass):
     pattern: Expr
     replacement: Any
     when: Callable[..., Any] | None
-    dtypes: frozenset[DType] | None
+    dtypes: Group | None
     given_example: Any
     fast_math: bool
     shared: bool
@@ -53,7 +53,7 @@ class Rule(GraphPass):
     @cached_property
     def signs(self) -> list[frozenset[Any]]:
         """A quick test. A node can match only if its signs include one of each of these sets."""
-        wanted: list[frozenset[Any]] = [] if self.dtypes is None else [self.dtypes]
+        wanted: list[frozenset[Any]] = []
         for operand in operands_of(self.pattern):
             operand = operand.expr if isinstance(operand, Output) else operand
             if isinstance(operand, Expr):
@@ -127,8 +127,9 @@ def rule(
     """
     if not isinstance(pattern, Expr):
         raise GrappleError(f"the pattern of rule {name!r} must apply an op")
-    allowed = None if dtypes is None else frozenset(map(as_dtype, dtypes))
-    return Rule(name, pattern, replacement, when, allowed, example, fast_math, shared)
+    if not isinstance(dtypes, Group | None):
+        dtypes = Group(*map(as_dtype, dtypes))
+    return Rule(name, pattern, replacement, when, dtypes, example, fast_math, shared)
 
 
 def _graph_with(top: Rewriter, node: str) -> tuple[Rewriter, str]:
@@ -187,8 +188,8 @@ class _Index:
         self._numbers = {n for r in rules for signs in r.signs for n in signs if isinstance(n, int)}
 
     def candidates(self, node: Node, nodes: Mapping[str, Node]) -> list[Rule]:
-        """A node's signs are its dtype, its inputs' ops, and each constant's first element."""
-        signs: dict[Any, None] = dict.fromkeys(ports_of(node)[1][:1])
+        """A node's signs are its inputs' ops, and each constant's first element."""
+        signs: dict[Any, None] = {}
         for ref in node.inputs:
             source = nodes[ref[0]]
             signs[source.op] = None
@@ -196,13 +197,18 @@ class _Index:
                 value = source.attrs["value"]
                 if type(value) is np.ndarray and value.size and value.item(0) in self._numbers:
                     signs[value.item(0)] = None
-        return _fitting(self, node.op, *signs)
+        return _fitting(self, node.op, tuple(ports_of(node)[1][:1]), *signs)
 
 
 @lru_cache(maxsize=8192)
-def _fitting(index: _Index, op: str, *signs: Any) -> list[Rule]:
+def _fitting(index: _Index, op: str, gives: tuple[DType, ...], *signs: Any) -> list[Rule]:
     lacks = frozenset(signs).isdisjoint
-    return [member for member in index.by_op.get(op, ()) if not any(map(lacks, member.signs))]
+    return [
+        member
+        for member in index.by_op.get(op, ())
+        if member.dtypes is None or any(dtype in member.dtypes for dtype in gives)
+        if not any(map(lacks, member.signs))
+    ]
 
 
 def _sweep(graph: Rewriter, owner: GraphPass, index: _Index) -> None:

@@ -23,7 +23,9 @@ def theirs():
     "claim",
     [
         "dtypes.bfloat16 == theirs()",
-        "dtypes.FLOATS == (np.float32, np.float64, np.float16, theirs())",
+        "tuple(dtypes.FLOATS) == (np.float32, np.float64, np.float16, theirs())",
+        "theirs() in dtypes.HALVES and theirs() not in dtypes.Group(dtypes.INTEGERS)",
+        "np.float32 in dtypes.FLOATS and dtypes.int8 in dtypes.FLOATS + dtypes.SIGNED",
         "dtypes.as_dtype('bfloat16') == theirs()",
         "dtypes.as_dtype(theirs().type) == theirs()",
         "dtypes.is_inexact(theirs()) and dtypes.is_data(theirs())",

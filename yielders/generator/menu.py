@@ -54,17 +54,17 @@ _WEIGHTS = {
 }
 _WEIGHT = {name: weight for weight, names in _WEIGHTS.items() for name in names.split()}
 _DTYPE_WEIGHTS = {
-    dtypes.float32: 105,
-    dtypes.int32: 36,
-    dtypes.float64: 13,
-    dtypes.float16: 8,
-    dtypes.int64: 7,
-    dtypes.bfloat16: 4,
-    dtypes.complex64: 13,
-    dtypes.bool_: 4,
-    dtypes.uint8: 6,
-    dtypes.int8: 2,
-    dtypes.complex128: 2,
+    "float32": 105,
+    "int32": 36,
+    "float64": 13,
+    "float16": 8,
+    "int64": 7,
+    "bfloat16": 4,
+    "complex64": 13,
+    "bool": 4,
+    "uint8": 6,
+    "int8": 2,
+    "complex128": 2,
 }
 
 
@@ -113,7 +113,7 @@ class Menu:
         usable = [dtype for dtype in self.dtypes if dtype in self.by_dtype]
         if not usable:
             raise GrappleError("none of these ops takes any of these dtypes")
-        self.weighted_dtypes = [t for t in usable for _ in range(_DTYPE_WEIGHTS.get(t, 1))]
+        self.weighted_dtypes = [t for t in usable for _ in range(_DTYPE_WEIGHTS.get(t.name, 1))]
         self.ops = [record for record in self.records.values() if self.dtypes_of(record)]
         self.structural = {
             dtype: [record for record in records if not record.has(Trait.ELEMENTWISE)]

@@ -5,16 +5,17 @@ import numpy as np
 from grapple import ops
 from grapple.model import dtypes
 from grapple.model.dtypes import Array, DType
-from grapple.model.nodes import Node, Ref
+from grapple.model.nodes import Node, Ref, with_attrs
 from grapple.ops.signature import Argument
 from grapple.yielders.generator.motifs.twins import changed_constant
-from grapple.yielders.mutants.attrs import respelled
+from grapple.yielders.mutants.attrs import respelled, settings
 from grapple.yielders.mutants.draft import Draft, NoSite
 
-_OTHER_DTYPES = (
+_AXES = {"axis", "dim", "dimension", "split_dim", "squeeze_dims", "reduction_indices"}
+_OTHER_DTYPES = dtypes.Group(
     *(dtypes.float32, dtypes.float16, dtypes.int32) * 3,
     *(dtypes.float64, dtypes.complex64, dtypes.uint8) * 2,
-    *(dtypes.bfloat16, dtypes.int64, dtypes.int8),
+    *("bfloat16", dtypes.int64, dtypes.int8),
 )
 
 
@@ -61,6 +62,21 @@ def other_integers(d: Draft) -> None:
     ref, value = d.pick(indices(d).items())
     rank = max((d.rank(node) for node, _ in d.readers(ref)), default=1)
     _set_with_equals(d, ref, near_integers(d, value, rank), 0.5)
+
+
+def other_end(d: Draft) -> None:
+    """One node's axes are counted from the other end."""
+    by_attr = [(n, key) for n in d.computing for key in settings(n) if key in _AXES]
+    by_input = [(n, i) for n, i in d.edges if is_index(n, i) and argument(n, i).name in _AXES]
+    sites: list[tuple[Node, str | int]] = [*by_attr, *by_input]
+    node, where = d.pick(sites)
+    old = np.asarray(node.attrs[where] if isinstance(where, str) else d.values[node.inputs[where]])
+    rank = max(d.rank(node), np.ndim(d.values.get(Ref(node.name), 0)))
+    new = np.where(old < 0, old + rank, old - rank).astype(old.dtype)
+    if isinstance(where, str):
+        d.put(with_attrs(node, **{where: tuple(new.tolist()) if new.ndim else int(new)}))
+    else:
+        d.rewire(node, where, d.adopt(d.p.constant(new, new.dtype)))
 
 
 def near_integers(d: Draft, value: Array, rank: int) -> Array:

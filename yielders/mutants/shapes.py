@@ -45,6 +45,25 @@ def one_size(d: Draft) -> None:
     map_sizes(d, {old: new}, d.p.flip(0.4))
 
 
+def no_elements(d: Draft) -> None:
+    """One size becomes 0, wherever it stands."""
+    old = d.pick(size for value in d.feed.values() for size in value.shape if size)
+    map_sizes(d, {old: 0}, spelled=True)
+    for ref, value in indices(d).items() if d.p.flip() else ():  # It may be part of a product.
+        is_shape = any(node.op == "Reshape" for node, _ in d.readers(ref))
+        if is_shape and value.ndim == 1 and value.size and value.all():
+            d.set_leaf(ref, value * (np.arange(value.size) != d.p.integer(0, value.size - 1)))
+
+
+def grouped(d: Draft) -> None:
+    """A convolution gets twice the channels, in two groups."""
+    kernels = (node.inputs[1] for node in d.computing if node.op in ("Conv2D", "Conv3D"))
+    kernel = d.pick(ref for ref in kernels if ref in d.leaves)
+    *window, depth, outputs = d.values[kernel].shape
+    map_sizes(d, {size: 2 * size for size in (depth, outputs)}, spelled=False)
+    resize(d, kernel, (*window, depth, 2 * outputs))
+
+
 def equal_sizes(d: Draft) -> None:
     """Then a wrong axis still gives the right shape."""
     sizes = _sizes(d)

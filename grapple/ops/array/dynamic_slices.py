@@ -6,13 +6,13 @@ TensorFlow compiles each use of these with XLA, which is too slow for generated 
 from collections.abc import Sequence
 from typing import Any
 
-from grapple.model.dtypes import COMPLEX, INDICES, REALS, Array, Computed, bool_
+from grapple.model.dtypes import COMPLEX, INDICES, REALS, Array, Computed, Group, bool_
 from grapple.ops.array.index_inputs import read_ints, read_sizes
 from grapple.ops.numerics import require
 from grapple.ops.record import Trait, op
 from grapple.ops.shapes import same_shape, shape_from_value
 
-_TYPES = (*REALS, *COMPLEX, bool_)
+_TYPES = Group(REALS, COMPLEX, bool_)
 
 
 def _region(x: Array, starts: Array, sizes: Sequence[int]) -> tuple[Any, ...]:

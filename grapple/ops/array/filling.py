@@ -4,7 +4,7 @@ import numpy as np
 
 from grapple.limits import check_tensor_size
 from grapple.model import dtypes, tensors
-from grapple.model.dtypes import FLOATS, INDICES, NUMBERS, Array, Computed
+from grapple.model.dtypes import FLOATS, INDICES, NUMBERS, Array, Computed, Group
 from grapple.model.tensors import Shape
 from grapple.ops.array.index_inputs import read_int, read_sizes, static_size
 from grapple.ops.context import Handle
@@ -61,7 +61,7 @@ def zeros_like(x: Array | Handle) -> Computed:
 @op(
     "OnesLike",
     "x: T -> y: T",
-    T=(*NUMBERS, dtypes.bool_),
+    T=Group(NUMBERS, dtypes.bool_),
     traits=Trait.EXACT | Trait.NEVER_FAILS,
     infer=same_shape,
     make=unary,
@@ -109,7 +109,7 @@ def _range_noise(start: Array, limit: Array, delta: Array) -> Array:
 @op(
     "Range",
     "start: Tidx, limit: Tidx, delta: Tidx -> output: Tidx",
-    Tidx=types((dtypes.float32, *INDICES, *FLOATS[1:]), dtypes.int32),
+    Tidx=types(Group(dtypes.float32, INDICES, FLOATS.without(dtypes.float32)), dtypes.int32),
     traits=Trait.DISCONTINUOUS,
     ranks={"start": 0, "limit": 0, "delta": 0},
     infer=_range_shape,

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from grapple.model import dtypes
-from grapple.model.dtypes import INDICES, NUMBERS, REALS, Array, DType
+from grapple.model.dtypes import INDICES, NUMBERS, REALS, Array, DType, Group
 from grapple.model.tensors import Shape
 from grapple.ops.array.index_inputs import in_range, read_int, read_ints, static_size
 from grapple.ops.numerics import require, widen
@@ -16,7 +16,7 @@ from grapple.ops.shapes import Static, at_least, unify
 from grapple.ops.signature import INDEX, types
 
 _SHORT_INDICES = (*INDICES, dtypes.int16)
-_WHERE_TYPES = [dtype for dtype in (*NUMBERS, dtypes.bool_) if dtype != dtypes.float16]
+_WHERE_TYPES = Group(NUMBERS.without(dtypes.float16), dtypes.bool_)
 
 
 @op(
@@ -49,7 +49,7 @@ def _zeros_agree(*inputs: Array) -> bool:
 @op(
     "Unique",
     "x: T -> y: T, idx: out_idx",
-    T=(*REALS, dtypes.bool_, dtypes.string),
+    T=Group(REALS, dtypes.bool_, dtypes.string),
     out_idx=INDEX,
     traits=Trait.EXACT | Trait.DISCONTINUOUS,
     ranks={"x": 1},
@@ -73,7 +73,7 @@ def _make_list_diff(d: Draw) -> Sample:
 @op(
     "ListDiff",
     "x: T, y: T -> out: T, idx: out_idx",
-    T=(*REALS, dtypes.string),
+    T=Group(REALS, dtypes.string),
     out_idx=INDEX,
     traits=Trait.EXACT | Trait.DISCONTINUOUS,
     ranks={"x": 1, "y": 1},

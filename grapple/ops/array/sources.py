@@ -7,7 +7,7 @@ import numpy as np
 from grapple.errors import AssertionFailedError, FeedError
 from grapple.model import dtypes, tensors
 from grapple.model.attrs import ShapeAttr, format_attr
-from grapple.model.dtypes import FLOATS, Array
+from grapple.model.dtypes import FLOATS, Array, Group
 from grapple.model.tensors import Shape
 from grapple.ops.numerics import require
 from grapple.ops.record import Trait, op
@@ -95,7 +95,7 @@ def _passing(name: str, traits: Trait, allowed: Attr = ANY, **attrs: Any) -> Non
 
 
 _passing("Identity", Trait.FORWARDS)
-_passing("Snapshot", Trait.FORWARDS | Trait.IDEMPOTENT, types((*dtypes.NUMBERS, dtypes.bool_)))
+_passing("Snapshot", Trait.FORWARDS | Trait.IDEMPOTENT, types(Group(dtypes.NUMBERS, dtypes.bool_)))
 _passing("StopGradient", Trait.FORWARDS | Trait.IDEMPOTENT)
 _passing("PreventGradient", Trait.IDEMPOTENT, message="")
 

@@ -23,7 +23,7 @@ def divide_by_count(total: Array, count: Array | int) -> Computed:
 
 def reduction_type(dtype: DType) -> DType:
     """The type in which TensorFlow adds along axes: it widens bfloat16, but not float16."""
-    return dtypes.float32 if dtype == dtypes.bfloat16 else dtype
+    return dtypes.float32 if dtypes.is_bfloat16(dtype) else dtype
 
 
 def running_sum_noise(sizes: Array, total: Array, terms: int, dtype: DType) -> Array:

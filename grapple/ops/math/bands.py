@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from grapple.model import dtypes, tensors
-from grapple.model.dtypes import NUMBERS, Array
+from grapple.model.dtypes import NUMBERS, Array, Group
 from grapple.model.tensors import Shape
 from grapple.ops.array.index_inputs import ROOMY, any_dims, read_int
 from grapple.ops.numerics import require
@@ -16,7 +16,7 @@ from grapple.ops.sampling import Draw, Sample
 from grapple.ops.shapes import Static, at_least, at_most, is_known, same_shape
 from grapple.ops.signature import choice
 
-_TYPES = (*NUMBERS, dtypes.bool_)
+_TYPES = Group(NUMBERS, dtypes.bool_)
 # Which end of its row a short diagonal keeps to: one above the main diagonal, then one below.
 _ALIGNMENTS = ("LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT")
 

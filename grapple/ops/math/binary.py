@@ -16,6 +16,7 @@ from grapple.model.dtypes import (
     SIGNED,
     Array,
     Computed,
+    Group,
     float32,
     float64,
 )
@@ -53,7 +54,7 @@ def _squared_difference(x: Array, y: Array) -> Computed:
 
 
 _SYMMETRIC = Trait.COMMUTATIVE | Trait.NEVER_FAILS
-_ADDED = (*FLOATS, *SIGNED, dtypes.uint8, *COMPLEX, dtypes.string)
+_ADDED = Group(FLOATS, SIGNED, dtypes.uint8, COMPLEX, dtypes.string)
 binary("Add", _add, _ADDED, Trait.NEVER_FAILS, noise=_sum_noise, family="add")
 binary("AddV2", np.add, NUMBERS, _SYMMETRIC, noise=_sum_noise, family="add")
 binary("Sub", np.subtract, NUMBERS, Trait.NEVER_FAILS, noise=_sum_noise, family="add")
@@ -63,7 +64,7 @@ binary("Minimum", np.minimum, REALS, _SYMMETRIC | Trait.EXACT | Trait.CLAMPS)
 binary(
     "SquaredDifference",
     _squared_difference,
-    (*FLOATS, *INDICES, *COMPLEX),
+    Group(FLOATS, INDICES, COMPLEX),
     _SYMMETRIC,
     defined=tame,
 )
@@ -193,7 +194,7 @@ def _pow_noise(x: Array, y: Array) -> Computed:
 binary(
     "Pow",
     _pow,
-    (*FLOATS, *SIGNED, *COMPLEX),
+    Group(FLOATS, SIGNED, COMPLEX),
     make=_make_pow,
     noise=_pow_noise,
     defined=tame_and(lambda x, y: (x != 0) & (abs((y * np.log(x)).real) < log_of_max(x) - 2)),

@@ -6,7 +6,7 @@ import numpy as np
 
 from grapple.limits import check_tensor_size
 from grapple.model import dtypes
-from grapple.model.dtypes import COMPLEX, DATA, Array, Computed, DType, float32, float64
+from grapple.model.dtypes import COMPLEX, DATA, Array, Computed, DType, Group, float32, float64
 from grapple.ops import sampling
 from grapple.ops.math.elementwise import (
     SAFE_ELEMENTS,
@@ -25,7 +25,6 @@ _COMPLEX_OF = {float32: dtypes.complex64, float64: dtypes.complex128}
 _PART_OF = {whole: part for part, whole in _COMPLEX_OF.items()}
 _COMPLEX_ATTR = types(COMPLEX, dtypes.complex64)
 _PART_ATTR = types((float32, float64), float32)
-_FRACTION_BITS = {dtype: round(-np.log2(dtypes.limits(dtype).eps)) for dtype in dtypes.INEXACT}
 _COMMON = (float32, float32, float64, dtypes.int32, dtypes.int64, dtypes.bool_)
 
 
@@ -33,7 +32,7 @@ def _make_cast(d: Draw) -> Sample:
     x = d.operand()
     if x.dtype == dtypes.string or d.flip(0.1):
         return Sample(x, DstT=x.dtype)
-    target = d.choice(_COMMON if d.flip() else (*dtypes.NUMBERS, dtypes.bool_))
+    target = d.choice(_COMMON if d.flip() else Group(dtypes.NUMBERS, dtypes.bool_))
     return Sample(x, DstT=target, Truncate=d.flip(0.15))
 
 
@@ -46,24 +45,28 @@ def _fits(x: Array, *, DstT: DType) -> bool:
     return bool(((whole >= float(info.min)) & (whole < float(info.max + 1))).all())
 
 
+def _bits(dtype: DType) -> int:
+    return dtypes.limits(dtype).fraction_bits
+
+
 def _cast_noise(x: Array, *, SrcT: DType, DstT: DType) -> Computed:
     """Zero where the cast loses nothing."""
     size = magnitude(x)
-    if SrcT in _FRACTION_BITS:
-        lossless = SrcT == DstT or _FRACTION_BITS[DstT] >= max(_FRACTION_BITS[SrcT], 23)
+    if SrcT in dtypes.INEXACT:
+        lossless = SrcT == DstT or _bits(DstT) >= max(_bits(SrcT), 23)
         return np.zeros(()) if lossless else size
-    return np.where(size <= 2.0 ** (_FRACTION_BITS[DstT] + 1), 0, size)
+    return np.where(size <= 2.0 ** (_bits(DstT) + 1), 0, size)
 
 
 def _bits_to_clear(source: DType, target: DType) -> int:
     """How many of the last bits `Truncate` clears before the cast rounds."""
-    if source not in _FRACTION_BITS or target not in _FRACTION_BITS:
+    if source not in dtypes.INEXACT or target not in dtypes.INEXACT:
         return 0
-    if target == dtypes.bfloat16 and source != float32:
+    if dtypes.is_bfloat16(target) and source != float32:
         return 0  # TensorFlow ignores the attr here.
     if (source, target) == (float64, dtypes.complex64):
         return 53  # It takes complex64 to have no digits at all, and eats into the exponent.
-    return max(_FRACTION_BITS[source] - _FRACTION_BITS[target], 0)
+    return max(_bits(source) - _bits(target), 0)
 
 
 def _truncated(x: Array, bits: int) -> Array:

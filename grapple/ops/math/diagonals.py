@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 
 from grapple.model import dtypes, tensors
-from grapple.model.dtypes import COMPLEX, INDICES, NUMBERS, Array
+from grapple.model.dtypes import COMPLEX, INDICES, NUMBERS, Array, Group
 from grapple.model.tensors import Shape
 from grapple.ops.array.index_inputs import ROOMY, read_int
 from grapple.ops.numerics import require
@@ -14,7 +14,7 @@ from grapple.ops.sampling import Draw, Sample
 from grapple.ops.shapes import Static, at_least, same_shape, unify
 from grapple.ops.signature import types
 
-_MATRIX_TYPES = (*NUMBERS, dtypes.bool_)
+_MATRIX_TYPES = Group(NUMBERS, dtypes.bool_)
 _DIAG_TYPES = (dtypes.float32, dtypes.float64, dtypes.float16, *INDICES, *COMPLEX)
 
 

@@ -3,7 +3,17 @@
 import numpy as np
 
 from grapple.model import dtypes
-from grapple.model.dtypes import COMPLEX, DATA, FLOATS, INTEGERS, REALS, SIGNED, Array, Computed
+from grapple.model.dtypes import (
+    COMPLEX,
+    DATA,
+    FLOATS,
+    INTEGERS,
+    REALS,
+    SIGNED,
+    Array,
+    Computed,
+    Group,
+)
 from grapple.model.tensors import Shape
 from grapple.ops import sampling
 from grapple.ops.math.elementwise import (
@@ -137,7 +147,7 @@ def _make_clip(d: Draw) -> Sample:
 @op(
     "ClipByValue",
     "t: T, clip_value_min: T, clip_value_max: T -> output: T",
-    T=(*FLOATS, *SIGNED, dtypes.uint8, dtypes.uint16, *COMPLEX),
+    T=Group(FLOATS, SIGNED, dtypes.uint8, dtypes.uint16, COMPLEX),
     traits=Trait.EXACT | Trait.ELEMENTWISE | Trait.CLAMPS,
     infer=same_shape,
     make=_make_clip,

@@ -1,6 +1,7 @@
 """Matrix products, single and in batches."""
 
 from collections.abc import Callable
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from grapple.limits import check_tensor_size, check_work
 from grapple.model import dtypes
-from grapple.model.dtypes import COMPLEX, FLOATS, INDICES, Array, Computed, DType
+from grapple.model.dtypes import COMPLEX, FLOATS, INDICES, Array, Computed, DType, Group
 from grapple.model.tensors import Shape
 from grapple.ops.context import Context
 from grapple.ops.math.accumulation import sum_is_defined
@@ -18,7 +19,7 @@ from grapple.ops.record import Trait, op
 from grapple.ops.sampling import Draw, Sample
 from grapple.ops.shapes import Static, at_least, broadcast_shapes, same_dim, unify
 
-PRODUCT_TYPES = (*FLOATS, *INDICES, *COMPLEX)
+PRODUCT_TYPES = Group(FLOATS, INDICES, COMPLEX)
 _SPLIT_FROM = 32_768  # multiply-adds
 
 
@@ -187,41 +188,45 @@ def batch_matmul_v1(x: Array, y: Array, *, adj_x: bool, adj_y: bool, ctx: Contex
     return batch_matmul(x, y, adj_x=adj_x, adj_y=adj_y, ctx=ctx)
 
 
-_batched("BatchMatMulV2", T=(*PRODUCT_TYPES, dtypes.int16), make=_make_batch)(batch_matmul)
+_batched("BatchMatMulV2", T=Group(PRODUCT_TYPES, dtypes.int16), make=_make_batch)(batch_matmul)
 
 _BYTES = (dtypes.int8, dtypes.uint8)
-_V3_OUTPUTS = (dtypes.float32, dtypes.float64, dtypes.bfloat16, *INDICES, dtypes.int16, *COMPLEX)
-# The result type for each pair of factor types that TensorFlow has a kernel for.
-_V3_KERNELS = {
-    **{(dtype, dtype): dtype for dtype in _V3_OUTPUTS},
-    **{(a, b): dtypes.int32 for a in _BYTES for b in _BYTES},
-    **{(a, dtypes.bfloat16): dtypes.bfloat16 for a in _BYTES},
-    **{(dtypes.bfloat16, b): dtypes.bfloat16 for b in _BYTES},
-}
+_V3_OUTPUTS = Group(dtypes.float32, dtypes.float64, "bfloat16", INDICES, dtypes.int16, COMPLEX)
+
+
+@cache
+def _v3_kernels() -> dict[tuple[DType, DType], DType]:
+    """The result type for each pair of factor types that TensorFlow has a kernel for."""
+    return {
+        **{(dtype, dtype): dtype for dtype in _V3_OUTPUTS},
+        **{(a, b): dtypes.int32 for a in _BYTES for b in _BYTES},
+        **{(a, dtypes.bfloat16): dtypes.bfloat16 for a in _BYTES},
+        **{(dtypes.bfloat16, b): dtypes.bfloat16 for b in _BYTES},
+    }
 
 
 def _make_mixed(d: Draw) -> Sample:
     x = d.operand(min_rank=2 if d.flip(0.2) else 3)
-    other = d.choice([b for a, b in _V3_KERNELS if a == x.dtype])
+    other = d.choice([b for a, b in _v3_kernels() if a == x.dtype])
     adj_x, adj_y = d.flip(0.3), d.flip(0.3)
     matrix = (x.shape[-2 if adj_x else -1], d.size())
     y = d.tensor((*d.broadcastable(x.shape[:-2]), *(matrix[::-1] if adj_y else matrix)), other)
-    sample = Sample(x, y, adj_x=adj_x, adj_y=adj_y, Tout=_V3_KERNELS[x.dtype, other])
+    sample = Sample(x, y, adj_x=adj_x, adj_y=adj_y, Tout=_v3_kernels()[x.dtype, other])
     return _with_hints(d, sample, "grad_x", "grad_y")
 
 
 @_batched(
     "BatchMatMulV3",
     "x: Ta, y: Tb -> output: Tout",
-    Ta=(*_V3_OUTPUTS, *_BYTES),
-    Tb=(*_V3_OUTPUTS, *_BYTES),
+    Ta=Group(_V3_OUTPUTS, _BYTES),
+    Tb=Group(_V3_OUTPUTS, _BYTES),
     Tout=_V3_OUTPUTS,
     make=_make_mixed,
 )
 def batch_matmul_v3(
     x: Array, y: Array, *, Ta: DType, Tb: DType, Tout: DType, adj_x: bool, adj_y: bool, ctx: Context
 ) -> Computed:
-    fits = (Ta, Tb) in _V3_KERNELS and _V3_KERNELS[Ta, Tb] == Tout
+    fits = (Ta, Tb) in _v3_kernels() and _v3_kernels()[Ta, Tb] == Tout
     require(fits, "TensorFlow has no kernel for this mix of Ta, Tb and Tout")
     x, y = x.astype(Tout, copy=False), y.astype(Tout, copy=False)
     return batch_matmul(x, y, adj_x=adj_x, adj_y=adj_y, ctx=ctx)

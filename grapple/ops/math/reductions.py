@@ -1,5 +1,6 @@
 """Ops that combine the elements along axes: reductions, the places of extremes, and scans."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from grapple.limits import check_tensor_size
 from grapple.model import dtypes
-from grapple.model.dtypes import INDICES, NUMBERS, REALS, Array, Computed, DType
+from grapple.model.dtypes import INDICES, NUMBERS, REALS, Array, Computed, DType, Group
 from grapple.model.tensors import Shape
 from grapple.ops.math.accumulation import (
     divide_by_count,
@@ -136,7 +137,7 @@ def _norm_noise(x: Array, indices: Array, *, keep_dims: bool, T: DType) -> Compu
     return running_sum_noise(norm, norm, _count(x, axes), reduction_type(T))
 
 
-def _reduction(name: str, reduce: Kernel, allowed: tuple[DType, ...] | None, **record: Any) -> None:
+def _reduction(name: str, reduce: Kernel, allowed: Sequence[DType] | None, **record: Any) -> None:
     kind = "bool" if allowed is None else "T"
     if allowed is not None:
         record["T"] = allowed
@@ -205,7 +206,7 @@ def _extreme(name: str, start: int, indices: tuple[DType, ...], outputs: tuple[D
     @op(
         name,
         "input: T, dimension: Tidx -> output: output_type",
-        T=(*REALS, dtypes.bool_),
+        T=Group(REALS, dtypes.bool_),
         Tidx=types(indices, dtypes.int32),
         output_type=types(outputs, dtypes.int64),
         traits=Trait.EXACT,

@@ -1,6 +1,6 @@
 """Reductions over the rows that share a segment id."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -268,7 +268,7 @@ def _segment(
     name: str,
     layout: _Layout,
     combine: Kernel,
-    allowed: tuple[DType, ...],
+    allowed: Sequence[DType],
     noise: Kernel | None = None,
     defined: Kernel | None = None,
     **record: Any,

@@ -15,6 +15,7 @@ from grapple.model.dtypes import (
     Array,
     Computed,
     DType,
+    Group,
     float16,
     float32,
     float64,
@@ -71,23 +72,23 @@ _SAFE, _ROUNDS = Trait.NEVER_FAILS, Trait.STEP | Trait.IDEMPOTENT
 _RISES, _INVERTS = Trait.INCREASING | _SAFE, Trait.INCREASING | Trait.PARTIAL
 _ROOTS = _INVERTS | _SAFE
 
-unary("Abs", np.abs, (*FLOATS, *SIGNED), Trait.EXACT | Trait.IDEMPOTENT | _SAFE)
+unary("Abs", np.abs, Group(FLOATS, SIGNED), Trait.EXACT | Trait.IDEMPOTENT | _SAFE)
 unary(
     "Neg",
     np.negative,
-    (*FLOATS, *SIGNED, *COMPLEX),
+    Group(FLOATS, SIGNED, COMPLEX),
     Trait.EXACT | Trait.DECREASING | _SAFE,
     inverse="Neg",
 )
 unary("Floor", np.floor, FLOATS, _ROUNDS | _RISES)
 unary("Ceil", np.ceil, FLOATS, _ROUNDS | _RISES)
-unary("Round", _round, (*FLOATS, *INDICES), _ROUNDS)
+unary("Round", _round, Group(FLOATS, INDICES), _ROUNDS)
 unary("Rint", np.rint, (float32, float64), _ROUNDS | Trait.INCREASING)
 # No STEP, as the sign of a complex number is z / |z|, which rounds.
 unary(
     "Sign",
     np.sign,
-    (*FLOATS, *SIGNED, *COMPLEX),
+    Group(FLOATS, SIGNED, COMPLEX),
     Trait.DISCONTINUOUS | _SAFE,
     noise=_sign_noise,
     defined=tame,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from grapple.model import dtypes
-from grapple.model.dtypes import Array, Computed, DType
+from grapple.model.dtypes import Array, Computed, DType, Group
 from grapple.model.tensors import Shape
 from grapple.ops.nn.activations import relu
 from grapple.ops.nn.bias import channel_axis, channel_sums, per_channel
@@ -23,7 +23,7 @@ from grapple.ops.shapes import Static, same_dim
 from grapple.ops.signature import Attr, choice
 
 _SINGLE = (dtypes.float32,)
-_MIXED: dict[str, Any] = {"T": (dtypes.float32, *dtypes.HALVES), "U": _SINGLE}
+_MIXED: dict[str, Any] = {"T": Group(dtypes.float32, dtypes.HALVES), "U": _SINGLE}
 _ANY_FORMAT = choice("NHWC", "NCHW", "NDHWC", "NCDHW", default="NHWC")
 
 
@@ -213,7 +213,7 @@ def _without_side_input(function: Callable[..., Any]) -> Callable[..., Any]:
     "U",
     6,
     ", side_input: num_side_inputs * T",
-    T=(dtypes.float32, dtypes.bfloat16),
+    T=Group(dtypes.float32, "bfloat16"),
     U=_SINGLE,
     num_side_inputs=Attr("int", 0, minimum=0),
     activation_mode="Identity",

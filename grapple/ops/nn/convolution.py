@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from grapple.model import dtypes
-from grapple.model.dtypes import FLOATS, Array
+from grapple.model.dtypes import FLOATS, Array, Group
 from grapple.model.tensors import Shape
 from grapple.ops.nn import windows
 from grapple.ops.nn.bias import channel_axis
@@ -112,7 +112,7 @@ def _spreads_alike(x: Array, filter: Array) -> bool:
     as the other terms overflow or not.
     """
     bound = windows.largest_finite(x) * windows.largest_finite(filter) * prod(filter.shape[:-1])
-    return x.dtype != dtypes.bfloat16 and bound < dtypes.limits(x.dtype).max
+    return not dtypes.is_bfloat16(x.dtype) and bound < dtypes.limits(x.dtype).max
 
 
 def _convolution_defined(x: Array, filter: Array, sliding: Sliding) -> bool:
@@ -128,7 +128,7 @@ def _convolution_defined(x: Array, filter: Array, sliding: Sliding) -> bool:
         return x.dtype in (dtypes.float64, dtypes.int32)  # oneDNN gets the shape wrong.
     if window.misplaced(sliding.padding):
         return False
-    if x.ndim == 5 and x.dtype == dtypes.bfloat16 and any(map(gt, window.sizes, x.shape[1:])):
+    if x.ndim == 5 and dtypes.is_bfloat16(x.dtype) and any(map(gt, window.sizes, x.shape[1:])):
         return False  # oneDNN loses terms.
     if np.isfinite(filter).all():
         return bool(np.isfinite(x).all()) or _spreads_alike(x, filter)
@@ -142,7 +142,7 @@ def _gradient_defined(first: Array, second: Array, gradient: Array, _: Sliding) 
 
 def _filter_gradient_defined(x: Array, sizes: Array, gradient: Array, sliding: Sliding) -> bool:
     """With strides, oneDNN's bfloat16 kernel now and then gives NaN or noise for finite inputs."""
-    unsteady = x.dtype == dtypes.bfloat16 and max(sliding.strides) > 1
+    unsteady = dtypes.is_bfloat16(x.dtype) and max(sliding.strides) > 1
     return not unsteady and _gradient_defined(x, sizes, gradient, sliding)
 
 
@@ -254,7 +254,7 @@ _convolution(
     lambda _, filter: prod(filter.shape[:-1]),
     Sliding.is_channels_first,
     make=_make_conv2d,
-    T=(*FLOATS, dtypes.int32),
+    T=Group(FLOATS, dtypes.int32),
     use_cudnn_on_gpu=True,
     **ATTRS_2D,
 )
@@ -292,7 +292,7 @@ _convolution(
     make=_make_input_gradient,
     promised=lambda sizes, filter, gradient: len(sizes) == 4,
     ranks={"input_sizes": 1},
-    T=(*FLOATS, dtypes.int32),
+    T=Group(FLOATS, dtypes.int32),
     use_cudnn_on_gpu=True,
     **ATTRS_2D,
 )

@@ -8,7 +8,7 @@ import numpy as np
 from grapple import ops
 from grapple.model import dtypes
 from grapple.model.attrs import Attrs
-from grapple.model.dtypes import Array, Computed
+from grapple.model.dtypes import Array, Computed, Group
 from grapple.ops.math.elementwise import unary, widened
 from grapple.ops.nn import batch_norm, chains
 from grapple.ops.nn.activations import softplus
@@ -21,7 +21,7 @@ from grapple.ops.signature import Signature, types
 Names: TypeAlias = tuple[str, ...]
 Function: TypeAlias = Callable[..., Any]
 
-ONEDNN_FLOATS = (dtypes.float32, dtypes.bfloat16)
+ONEDNN_FLOATS = Group(dtypes.float32, "bfloat16")
 _FEATURES = "features: T -> activations: T"
 
 

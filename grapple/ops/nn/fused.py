@@ -9,7 +9,7 @@ from typing import Any
 
 from grapple.model import dtypes
 from grapple.model.attrs import Attrs
-from grapple.model.dtypes import Array, DType
+from grapple.model.dtypes import Array, DType, Group
 from grapple.model.tensors import Shape
 from grapple.ops.nn import batch_norm, chains, convolution, epilogues, windows
 from grapple.ops.nn.activations import SLOPES
@@ -107,7 +107,7 @@ _contraction(
     _adapt_matmul,
     transpose_a=False,
     transpose_b=False,
-    T=(dtypes.float32, *dtypes.HALVES),
+    T=Group(dtypes.float32, dtypes.HALVES),
     make=_make_matmul,
     onednn=_matmul_needs_onednn,
 )

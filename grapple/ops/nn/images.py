@@ -6,7 +6,7 @@ import numpy as np
 
 from grapple import limits
 from grapple.model import dtypes, tensors
-from grapple.model.dtypes import FLOATS, SIGNED, Array, Computed
+from grapple.model.dtypes import FLOATS, SIGNED, Array, Computed, Group
 from grapple.model.tensors import Shape
 from grapple.ops.array.index_inputs import read_sizes
 from grapple.ops.math.accumulation import running_sum_noise
@@ -33,7 +33,7 @@ def _make_resize(d: Draw) -> Sample:
 
 
 RESIZE: dict[str, Any] = {
-    "T": (*FLOATS, *SIGNED, dtypes.uint8, dtypes.uint16),
+    "T": Group(FLOATS, SIGNED, dtypes.uint8, dtypes.uint16),
     "align_corners": False,
     "half_pixel_centers": False,
     "ranks": {"size": 1},
@@ -152,7 +152,10 @@ def _nearest_gradient_noise(
     "grads: T, size: int32 -> output: T",
     noise=_nearest_gradient_noise,
     **RESIZE
-    | {"T": (*FLOATS, dtypes.int32, dtypes.int8, dtypes.uint8), "infer": _nearest_gradient_shape},
+    | {
+        "T": Group(FLOATS, dtypes.int32, dtypes.int8, dtypes.uint8),
+        "infer": _nearest_gradient_shape,
+    },
 )
 def nearest_gradient(
     gradient: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool

@@ -3,7 +3,7 @@
 import numpy as np
 
 from grapple.model import dtypes
-from grapple.model.dtypes import Array, Computed, DType
+from grapple.model.dtypes import Array, Computed, DType, Group
 from grapple.ops.nn.batch_norm import draw_epsilon, moderate
 from grapple.ops.numerics import magnitude, require, widen
 from grapple.ops.record import op
@@ -87,7 +87,7 @@ def _make_layer_norm(d: Draw) -> Sample:
 @op(
     "_MklLayerNorm",
     "x: T, scale: T, offset: T -> y: T",
-    T=(dtypes.float32, dtypes.bfloat16),
+    T=Group(dtypes.float32, "bfloat16"),
     epsilon=0.001,
     infer=same_shape,
     make=_make_layer_norm,

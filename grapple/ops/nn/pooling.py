@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from grapple.model import dtypes
-from grapple.model.dtypes import FLOATS, REALS, Array, DType
+from grapple.model.dtypes import FLOATS, REALS, Array, DType, Group
 from grapple.model.tensors import Shape
 from grapple.ops.array.index_inputs import read_sizes
 from grapple.ops.nn import windows
@@ -30,13 +30,11 @@ _ATTRS_3D: dict[str, Any] = {
     "strides": Attr("list(int)", minimum=5),
     "padding": windows.PADDING,
     "data_format": windows.FORMAT_3D,
-    "T": (dtypes.float32, dtypes.bfloat16),
+    "T": Group(dtypes.float32, "bfloat16"),
 }
 # A CPU runs the last one only on a quantized type.
 _MAX_FORMAT = choice("NHWC", "NCHW", "NCHW_VECT_C", default="NHWC")
-_MAX_TYPES = types(
-    [dtype for dtype in REALS if dtype not in (dtypes.uint32, dtypes.uint64)], dtypes.float32
-)
+_MAX_TYPES = types(REALS.without(dtypes.uint32, dtypes.uint64), dtypes.float32)
 
 
 def _window(shape: Ints, ksize: Ints, sliding: Sliding) -> Window:

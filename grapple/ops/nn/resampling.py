@@ -212,7 +212,9 @@ _FILTERED: dict[str, Any] = {"kernel_type": "lanczos3", "antialias": True}
 _FORWARD = {key: RESIZE[key] for key in ("T", "ranks")}
 
 _resampling("ResizeBicubic", _RESIZED, _bicubic, False, **RESIZE)
-_resampling("ResizeBicubicGrad", _GRADIENT, _bicubic, True, T=FLOATS[:2], **_BACKWARD)
+_resampling(
+    "ResizeBicubicGrad", _GRADIENT, _bicubic, True, T=(dtypes.float32, dtypes.float64), **_BACKWARD
+)
 _resampling("ResizeBilinearGrad", _GRADIENT, _bilinear, True, T=FLOATS, **_BACKWARD)
 _resampling(
     "ResizeArea", _RESIZED, _area, False, align_corners=False, infer=resized_shape, **_FORWARD

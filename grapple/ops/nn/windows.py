@@ -13,7 +13,7 @@ import numpy as np
 
 from grapple import limits
 from grapple.model import dtypes
-from grapple.model.dtypes import Array, DType
+from grapple.model.dtypes import Array, DType, Group
 from grapple.model.tensors import Dims
 from grapple.ops.numerics import largest, require, widen
 from grapple.ops.sampling import Draw
@@ -25,7 +25,7 @@ PADDING = choice("SAME", "VALID")
 ANY_PADDING = choice("SAME", "VALID", "EXPLICIT")
 NO_INTS = Attr("list(int)", ())
 # oneDNN has the 16-bit ones only on some CPUs.
-ONEDNN_TYPES = (dtypes.float32, *dtypes.HALVES)
+ONEDNN_TYPES = Group(dtypes.float32, dtypes.HALVES)
 FORMAT_2D = choice("NHWC", "NCHW", default="NHWC")
 FORMAT_3D = choice("NDHWC", "NCDHW", default="NDHWC")
 

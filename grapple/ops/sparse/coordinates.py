@@ -6,7 +6,7 @@ import numpy as np
 
 from grapple.limits import check_tensor_size
 from grapple.model import dtypes, tensors
-from grapple.model.dtypes import INDICES, INEXACT, NUMBERS, Array, Computed
+from grapple.model.dtypes import INDICES, INEXACT, NUMBERS, Array, Computed, Group
 from grapple.model.tensors import Shape
 from grapple.ops.array.index_inputs import check_range, read_ints, read_sizes
 from grapple.ops.math.accumulation import running_sum_noise
@@ -132,7 +132,7 @@ def _product_noise(
 @op(
     "SparseTensorDenseMatMul",
     "a_indices: Tindices, a_values: T, a_shape: int64, b: T -> product: T",
-    T=(*INEXACT, dtypes.int32),
+    T=Group(INEXACT, dtypes.int32),
     Tindices=types(INDICES, dtypes.int64),
     adjoint_a=False,
     adjoint_b=False,

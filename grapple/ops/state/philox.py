@@ -18,7 +18,6 @@ _WORD = 0xFFFFFFFF
 _FEW_BLOCKS = 12  # Up to here, Python's integers are faster than arrays.
 _CHUNK = 8192  # blocks at a time, so that the rounds stay in the cache
 _RESERVE = 256  # blocks that an op moves the stream on by, for each element that it gives
-_MANTISSA_BITS = {dtypes.float16: 10, dtypes.bfloat16: 7, dtypes.float32: 23, dtypes.float64: 52}
 
 
 class Stream:
@@ -85,7 +84,7 @@ def _unit(words: Array, dtype: DType) -> Array:
     """Numbers in [0, 1), as float64: the lowest bits of a word, or of two, fill the mantissa."""
     if dtype == dtypes.float64:
         words = words[:, 0::2] << 32 | words[:, 1::2]
-    bits = _MANTISSA_BITS[dtype]
+    bits = dtypes.limits(dtype).fraction_bits
     return np.asarray((words & (1 << bits) - 1) * 2.0**-bits)
 
 

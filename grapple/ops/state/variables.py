@@ -7,7 +7,7 @@ import numpy as np
 
 from grapple.model import dtypes, tensors
 from grapple.model.attrs import ShapeAttr
-from grapple.model.dtypes import FLOATS, INDICES, NUMBERS, REALS, Array, DType
+from grapple.model.dtypes import FLOATS, INDICES, NUMBERS, REALS, Array, DType, Group
 from grapple.model.tensors import Shape
 from grapple.ops.array.gathering import gather_v2
 from grapple.ops.array.index_inputs import check_range
@@ -261,7 +261,7 @@ def _register_scatter(name: str, apply: _Scatter, allowed: Any, traits: Trait = 
     op(
         f"Scatter{name}",
         "ref: ref T, indices: Tindices, updates: T -> output_ref: ref T",
-        T=(*FLOATS, *INDICES) if allowed is REALS else allowed,
+        T=Group(FLOATS, INDICES) if allowed is REALS else allowed,
         Tindices=INDICES,
         use_locking=apply is _replace,
         traits=Trait.WRITES | traits,

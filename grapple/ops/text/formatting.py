@@ -6,7 +6,7 @@ import numpy as np
 
 from grapple.errors import UnsupportedError
 from grapple.model import dtypes
-from grapple.model.dtypes import FLOATS, REALS, Array
+from grapple.model.dtypes import FLOATS, REALS, Array, Group
 from grapple.ops.numerics import require, widen
 from grapple.ops.record import Trait, op
 from grapple.ops.shapes import same_shape, scalar_shape
@@ -29,7 +29,7 @@ def _unsupported(x: Array) -> UnsupportedError:
 @op(
     "AsString",
     "input: T -> output: string",
-    T=(*REALS, *dtypes.COMPLEX, dtypes.bool_, dtypes.string),
+    T=Group(REALS, dtypes.COMPLEX, dtypes.bool_, dtypes.string),
     precision=-1,
     scientific=False,
     shortest=False,

@@ -1,6 +1,6 @@
 """Chooses the trials, the most promising first."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, zip_longest
 from math import prod
@@ -94,7 +94,7 @@ class Trials:
         """For a changed node that no trial has made run."""
         return self._hinted(4 * _MAX_HINTED, at_random=True)
 
-    def _changes_arithmetic(self, among: tuple[Any, ...]) -> bool:
+    def _changes_arithmetic(self, among: Sequence[Any]) -> bool:
         ports = (node.attrs.ports for node in self._changed if node.inputs)
         return any(p is None or any(t in among for t in p[0][:2] + p[1][:1]) for p in ports)
 
