@@ -82,7 +82,7 @@ import re, sys, grapple.cli
 try:
     grapple.cli.main(sys.argv[1:])
 finally:
-    print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e9)
+    print(int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 2**20)
 """
 
 
@@ -150,7 +150,7 @@ def cnns(bench: Bench, is_right: bool) -> Iterator[Figure]:
             partial(_on_tensorflow, before, after),
         )
         theirs()
-        yield Figure(name, *compare(once(ours), once(theirs), rounds=1)[:2], 5 if is_right else 8)
+        yield Figure(name, *compare(once(ours), once(theirs), rounds=3)[:2], 5 if is_right else 8)
 
 
 def threads(bench: Bench) -> Iterator[Figure]:
@@ -196,14 +196,17 @@ def growth(bench: Bench) -> Iterator[Figure]:
 
 
 def memory(bench: Bench) -> Iterator[Figure]:
-    """In GB. Each of 30 dense layers has a scale for `optimize` to fold into its weights."""
+    """In GiB. Each of 30 dense layers has a scale for `optimize` to fold into its weights."""
     rng, y = np.random.default_rng(0), placeholder("x", [1, 2048])
     for _ in range(30):
         weights = const(rng.standard_normal((2048, 2048), np.float32) / 45)
         y = op.Tanh(op.BiasAdd(y @ weights * 1.1, rng.standard_normal(2048, np.float32)))
     grapple.save(item(y), bench.scratch / "large.pb")
-    found = bench.python(ROOT, "-c", PEAK, "optimize", "large.pb", "-o", "optimized.pb")
-    yield Figure("GB, for 0.5 of weights", float(found), 1, 2)
+    ours, theirs = (
+        float(bench.python(code, "-c", PEAK, "optimize", "large.pb", "-o", "optimized.pb"))
+        for code in (ROOT, bench.release())
+    )
+    yield Figure("GiB, 500 MB of weights", ours, theirs, 2 / theirs)
 
 
 ROWS: dict[str, Callable[[Bench], Iterator[Figure]]] = {

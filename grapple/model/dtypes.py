@@ -59,8 +59,8 @@ class Group(Sequence[DType]):
         self._at_hand = frozenset(self._members)
 
     def __contains__(self, dtype: object) -> bool:
-        if not isinstance(dtype, np.dtype):  # Such as `np.float32`, which equals its dtype.
-            return dtype is not None and dtype in self._listed
+        if not isinstance(dtype, np.dtype):
+            return isinstance(dtype, type) and np.dtype(dtype) in self
         return dtype in self._at_hand or ("bfloat16" in self._at_hand and is_bfloat16(dtype))
 
     def __len__(self) -> int:

@@ -195,10 +195,12 @@ def _as_strings(array: Array) -> Array:
 def fingerprint(array: Array) -> tuple[Any, ...]:
     """A hashable value that is equal for tensors of the same dtype, shape and bits."""
     flat = array.flat[:1] if array.size > _MAX_EXPANDED and is_uniform(array) else array
-    content = tuple(flat.ravel().tolist()) if array.dtype == dtypes.string else flat.tobytes()
-    if type(content) is bytes and len(content) > _MAX_EXPANDED:  # It would be a second copy.
-        content = hashlib.sha1(content, usedforsecurity=False).digest()
-    return array.dtype, array.shape, content
+    if array.dtype == dtypes.string:
+        return array.dtype, array.shape, tuple(flat.ravel().tolist())
+    if flat.nbytes <= _MAX_EXPANDED:
+        return array.dtype, array.shape, flat.tobytes()
+    digest = hashlib.sha1(flat.ravel().view(np.uint8).data, usedforsecurity=False).digest()
+    return array.dtype, array.shape, digest
 
 
 def is_uniform(array: Array) -> bool:

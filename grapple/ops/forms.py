@@ -112,7 +112,7 @@ def checked_ports(form: Form) -> Ports | None:
 
 def is_up_to_the_cpu(form: Form, record: Op) -> bool:
     """Some CPUs have 16-bit kernels for Grappler's fused ops. Such a node counts as unknown."""
-    if not record.is_internal or not any(form.get("T") is half for half in dtypes.HALVES):
+    if not record.is_internal or form.get("T") not in dtypes.HALVES:
         return False
     return "T" in record.signature.attrs and bool(record.signature.attrs["T"].problem(form["T"]))
 

@@ -287,7 +287,9 @@ class Judge:
         if kind == "rounding" and self.original.is_large:
             for other in differing:
                 gap = _relative_gap(before[other], after[other])
-                self._usual[other] = max(self._usual.get(other, 0), gap if gap < np.inf else 0)
+                # One feed that rounding throws far off must not excuse all the later ones.
+                if _LEEWAY * gap < _LARGE_SHARE:
+                    self._usual[other] = max(self._usual.get(other, 0), gap)
         if label.step and kind in ("value", "shape", "dtype"):
             kind = "effect"  # The first step's outputs are right, so it is the state that isn't.
         wide = f"rounding could explain a difference of {found.share:.0%} of the largest value"

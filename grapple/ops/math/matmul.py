@@ -20,6 +20,7 @@ from grapple.ops.sampling import Draw, Sample
 from grapple.ops.shapes import Static, at_least, broadcast_shapes, same_dim, unify
 
 PRODUCT_TYPES = Group(FLOATS, INDICES, COMPLEX)
+_BLOCK = 1 << 19  # weights that are held as float64 at a time
 _SPLIT_FROM = 32_768  # multiply-adds
 
 
@@ -30,7 +31,9 @@ def _product(a: Array, b: Array) -> Computed:
 
 
 def _product_noise(a: Array, b: Array) -> Array:
-    return sum_noise(magnitude(a) @ magnitude(b), widen(a) @ widen(b), a.shape[-1])
+    left, parts = magnitude(a), np.array_split(b, 1 + b.size // _BLOCK, axis=-1)
+    sizes = np.concatenate([left @ magnitude(part) for part in parts], axis=-1)
+    return sum_noise(sizes, widen(a) @ widen(b), a.shape[-1])
 
 
 def _product_defined(a: Array, b: Array) -> bool:

@@ -41,7 +41,7 @@ def relu(x: Array) -> Computed:
 
 @_activation("Relu6", _RECTIFIES, T=REALS)
 def relu6(x: Array) -> Computed:
-    return np.minimum(relu(x), x.dtype.type(6))
+    return np.clip(x, x.dtype.type(0), x.dtype.type(6)).astype(x.dtype, copy=False)
 
 
 def _make_leaky_relu(d: Draw) -> Sample:

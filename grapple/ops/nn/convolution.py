@@ -29,7 +29,7 @@ from grapple.ops.nn.convolving import (
     window_of,
 )
 from grapple.ops.nn.windows import Ints, Sliding, channels_last
-from grapple.ops.numerics import require, sum_noise
+from grapple.ops.numerics import magnitude, require, sum_noise, widen
 from grapple.ops.record import op
 from grapple.ops.sampling import Draw, Sample
 from grapple.ops.shapes import Static, same_dim, shape_from_value, size_of
@@ -228,10 +228,9 @@ def _convolution(
 
     def noise(*arguments: Any) -> Array:
         *inputs, sliding = arguments
-        wide = [x if x.dtype.kind == "i" else x.astype(np.float64) for x in inputs]
-        return sum_noise(
-            kernel(*map(np.abs, wide), sliding), kernel(*wide, sliding), terms(*inputs)
-        )
+        sizes = [np.abs(x) if x.dtype.kind == "i" else magnitude(x) for x in inputs]
+        total = kernel(*map(widen, inputs), sliding)
+        return sum_noise(kernel(*sizes, sliding), total, terms(*inputs))
 
     op(
         name,

@@ -62,13 +62,12 @@ def convolve(x: Array, filter: Array, sliding: Sliding) -> Array:
     x = channels_last(x, sliding.data_format)
     window = window_of(x.shape, filter.shape, sliding)
     groups = count_groups(x.shape[-1], filter.shape)
-    result = window.result(x, filter.shape[-1])
-    patches, weights = window.patches(widen(x)), _split_filters(widen(filter), groups)
+    wide, weights = widen(x), _split_filters(widen(filter), groups)
+    patches, result = window.patches(wide), window.result(wide, filter.shape[-1])
     for block in _blocks(patches):
-        part = result[block]
-        products = _by_group(patches[block], prod(window.sizes), groups) @ weights
-        part[...] = products.transpose(1, 0, 2).reshape(part.shape)
-    return to_format(result, sliding.data_format)
+        rows = _by_group(patches[block], prod(window.sizes), groups)
+        np.matmul(rows, weights, out=_split_filters(result[block], groups))
+    return to_format(result.astype(x.dtype, copy=False), sliding.data_format)
 
 
 def convolve_3d(x: Array, filter: Array, sliding: Sliding) -> Array:
@@ -82,7 +81,13 @@ def convolve_depthwise(x: Array, filter: Array, sliding: Sliding) -> Array:
     window = window_of(x.shape, filter.shape, sliding)
     require(x.shape[3] == filter.shape[2], "the filter's depth must be the input's")
     result = window.result(x, prod(filter.shape[2:]))
-    products = np.einsum("nhwijc,ijcm->nhwcm", window.patches(widen(x)), widen(filter))
+    patches, weights = window.patches(widen(x)), widen(filter)
+    if filter.shape[3] == 1 and window.strides[1] == 1:  # A whole row is then one loop.
+        rows = patches.transpose(0, 1, 3, 4, 2, 5)
+        rows = rows.reshape(*rows.shape[:4], prod(rows.shape[4:]))
+        products = np.einsum("nhijk,ijk->nhk", rows, np.tile(weights[..., 0], window.output[1]))
+    else:
+        products = np.einsum("nhwijc,ijcm->nhwcm", patches, weights)
     result[...] = products.reshape(result.shape)
     return to_format(result, sliding.data_format)
 

@@ -31,6 +31,7 @@ class _Stage(NamedTuple):
 
 _STAGES = (
     _Stage(2, 3, 3e5, 256),
+    _Stage(3, 4, 6000, 64),
     _Stage(4, 5, 1024, 32),
     _Stage(12, SPREADS, 32, 16),
     _Stage(64, SPREADS, math.inf, math.inf),

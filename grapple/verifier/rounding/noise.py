@@ -266,23 +266,25 @@ class Probe:
             if self._number % 8 == 4:  # Noise seldom cancels a sum exactly, though a rewrite may.
                 moved = np.where((size <= spread * eps) & np.isfinite(spread), 0, moved)
             return self._at_edges(step, inputs, y, moved, scale)
-        if y.dtype.kind != "c":
-            if not spread.min() >= tiny / eps:
-                moved = np.abs(moved) + self._underflow(step, inputs, y, spread)
-            # A changed sign would make a NaN of a later Sqrt or Log, and waste the sample.
-            moved = np.copysign(moved, y)
-        return np.asarray(moved, y.dtype)
+        if y.dtype.kind == "c":
+            return np.asarray(moved, y.dtype)
+        if not spread.min() >= tiny / eps and (lost := self._lost(step, inputs, y, spread)).any():
+            # Below the smallest normal number, TensorFlow gives zero. Only float16 has subnormals.
+            least = size.dtype.type(tiny * eps if y.dtype == dtypes.float16 else tiny)
+            moved = np.abs(moved) + lost * least
+        # A changed sign would make a NaN of a later Sqrt or Log, and waste the sample.
+        has_flipped = (np.signbit(moved) != np.signbit(y)).any()
+        return np.asarray(np.copysign(moved, y) if has_flipped else moved, y.dtype)
 
-    def _underflow(self, step: Step, inputs: list[Any], y: Array, spread: Array) -> Array:
-        """Below the smallest normal number, TensorFlow gives zero. Only float16 has subnormals."""
+    def _lost(self, step: Step, inputs: list[Any], y: Array, spread: Array) -> Array:
+        """The elements that may have underflowed."""
         eps, tiny, _ = dtypes.limits(y.dtype)
         # A sum of products loses each term that is so small, although the sum itself isn't.
         lost = (spread < (tiny if step.op.has(Trait.ELEMENTWISE) else tiny / eps)) & (spread > 0)
         if step.op.has(Trait.ELEMENTWISE):
             nonzero = [(x != 0) & np.isfinite(x) for x in inputs if _is_float(x)]
             lost = lost | reduce(np.logical_and, nonzero, spread == 0) if nonzero else lost
-        least = tiny * eps if y.dtype == dtypes.float16 else tiny
-        return np.asarray(lost * (np.float64 if y.itemsize == 8 else np.float32)(least))
+        return np.asarray(lost)
 
     def _at_edges(self, step: Step, inputs: list[Any], y: Array, moved: Array, scale: Any) -> Array:
         # The sign of a computed zero is a matter of rounding, and a division can tell it.
