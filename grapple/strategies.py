@@ -62,7 +62,8 @@ def items(*, target: "Named" = None, **options: Any) -> st.SearchStrategy[Grappl
         whole = recorded(index)
         # A byte for each node, which stays unless that is 0. Were these separate draws, Hypothesis
         # would spend most of its examples on shuffling them within the same few items.
-        size = len(whole.working)
+        # Most items draw as many, so that a shrunk one can't be traded for another whole one.
+        size = max(len(whole.working), 2 * options.get("num_ops", RandomGraphYielder.num_ops))
         kept = list(compress(whole.working, draw(st.binary(min_size=size, max_size=size))))
         if len(kept) == len(whole.working):
             return whole.item.copy()

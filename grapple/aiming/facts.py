@@ -116,11 +116,13 @@ def _of_operands(graph: Recorded, node: Node) -> Iterator[tuple[str, int]]:
             yield from _of_index(name, x, record.family)
             continue
         shapes.append(x.shape)
-        if graph.nodes[ref.node].op == "Const" and ref not in graph.feed:
+        is_input = ref in graph.feed or graph.nodes[ref.node].op == "EnsureShape"
+        is_constant = graph.nodes[ref.node].op == "Const" and not is_input
+        if is_constant:
             yield from _of_constant(f"a constant of {_noun(node)}", x)
-        elif ref in graph.feed or graph.nodes[ref.node].op == "EnsureShape":
+        yield from [("an input is a scalar", SHAPE)] * (is_input and not x.ndim)
+        if (is_input or is_constant) and not (position and record.family == "conv"):
             yield from [("the batch is above 1", SHAPE)] * (x.ndim > 3 and len(x) > 1)
-            yield from [("an input is a scalar", SHAPE)] * (not x.ndim)
         yield from [("a tensor is empty", INDEX)] * (not x.size)
         if x.dtype != dtypes.float32:
             size = "16-bit floats" if x.dtype.itemsize == 2 else "64-bit floats"

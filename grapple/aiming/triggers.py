@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Set
+from itertools import chain
 from typing import NamedTuple
 
 from grapple.aiming.facts import CONTROL_EDGE, USUAL, facts, families
@@ -43,7 +44,7 @@ def named(
     result = quick.run(item)
     while True:
         true, touched = facts(wrong), _touched(wrong.item, result)
-        rights: list[tuple[set[str], Recorded, str]] = []
+        others: list[tuple[set[str], Recorded, bool]] = []  # that don't fail in this way
         innocent: set[str] = set()
         for other in plainer(wrong, menu):
             now = facts(other)
@@ -58,23 +59,35 @@ def named(
                     wrong, result = other, tried
                     break
                 innocent |= lost
-            elif tried.verdict.ok and tried.report and tried.changed:
-                seen = firing(other.item, tried.report)
-                if touched & other.nodes.keys() <= seen.fates.keys():  # by the same rewrite
-                    # What a node waited for goes with the edge, and so do all facts about that.
-                    rights.append((lost & {CONTROL_EDGE} or lost, other, seen.way))
+            elif (tried.verdict.ok or tried.verdict.is_fault) and _way(other, tried, touched):
+                # What a node waited for goes with the edge, and so do all facts about that.
+                others.append((lost & {CONTROL_EDGE} or lost, other, tried.verdict.is_fault))
         else:
             break
     ranked = [
-        ((true[fact], fact in cleared, len(lost), fact), right, way)
-        for lost, right, way in rights
+        ((is_wrong, true[fact], fact in cleared, len(lost), fact), other)
+        for lost, other, is_wrong in others
         for fact in lost - innocent
+        if not is_wrong or true[fact] != USUAL
     ]
-    for (*_, trigger), right, way in sorted(ranked, key=lambda entry: entry[0])[:3]:
-        if runner.but(explain=False).run(right.item).verdict.ok:  # on other feeds too
-            name = Named(trigger, families(wrong), right.item, way, frozenset(facts(right)))
-            return wrong.item, name
+    best = [(key[-1], other) for key, other in sorted(ranked, key=lambda entry: entry[0])[:3]]
+    # A second trigger may still be in the way, and then has to go too.
+    further = ((trigger, less) for trigger, other in best for less in plainer(other, menu))
+    for trigger, right in chain(best, further):
+        if time.monotonic() > deadline + _SECONDS or trigger in (theirs := facts(right)):
+            continue
+        tried = runner.but(explain=False).run(right.item)  # on other feeds too
+        if tried.verdict.ok and (way := _way(right, tried, touched)):
+            return wrong.item, Named(trigger, families(wrong), right.item, way, frozenset(theirs))
     return wrong.item, None
+
+
+def _way(graph: Recorded, result: Result, touched: set[str]) -> str:
+    """Empty unless the pass has rewritten those nodes here too."""
+    if not (result.report and result.changed):
+        return ""
+    seen = firing(graph.item, result.report)
+    return seen.way if touched & graph.nodes.keys() <= seen.fates.keys() else ""
 
 
 def _oddness(true: dict[str, int], cleared: Set[str]) -> tuple[int, int]:

@@ -128,7 +128,9 @@ class Supervisor:
         else:
             runner = self._runner.but(engine=engine)
             seconds = min(max(deadline - time.monotonic(), _LAST_SECONDS), REDUCTION_SECONDS)
-            finding = investigate(runner, item, seen, seconds, job.corpus.cleared)
+            # A pass may be right with a trigger where that is out of the rewrite's reach.
+            cleared = job.corpus.cleared - {trigger.fact for trigger in job.corpus.triggers}
+            finding = investigate(runner, item, seen, seconds, cleared)
         if finding is None:
             return screened._replace(
                 kind="inconclusive", reason=passing_fault(seen.verdict).message

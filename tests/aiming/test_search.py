@@ -17,6 +17,7 @@ from grapple.aiming.reading import read
 from grapple.aiming.search import Pick, Search
 from grapple.aiming.seeds import Seeds
 from grapple.aiming.tracing import traced
+from grapple.aiming.triggers import named
 from grapple.errors import GrappleError
 from grapple.expr import item, op, placeholder
 from grapple.rules import rule, variables
@@ -154,3 +155,20 @@ def test_a_known_trigger_explains_only_a_fault_of_its_own_rewrite():
         return search.known_trigger(Pick(graph.item, Firing(None, {}, way), graph), ERROR)
 
     assert known("Abs > Sub") and not known("Abs > Square")
+
+
+def test_a_trigger_is_named_although_a_second_one_is_in_the_way():
+    def fragile(subject):
+        """It drops `reverse`, and gives `exclusive` a wrong type."""
+        node = next(n for n in subject.graph.node if n.op == "Cumsum")
+        node.attr["reverse"].b = False
+        if node.attr["exclusive"].b:
+            node.attr["exclusive"].i = 1
+        subject.graph.node.add(name="mark", op="NoOp")
+        return subject
+
+    both = item(op.Cumsum(placeholder("x", [3]), 0, exclusive=True, reverse=True))
+    runner = Runner(check_of(fragile))
+    verdict = runner.run(both).verdict
+    assert verdict.kind == "error"
+    assert named(runner, both, verdict, {"reverse=True"})[1].trigger == "exclusive=True"

@@ -204,3 +204,15 @@ def test_a_gross_fault_takes_few_probes_unless_something_cancels(y, ties, monkey
     monkeypatch.setattr(Reruns, "probe", lambda *xs: modes.append(xs[1]) or probe(*xs))
     assert verify(item(a * 2 - b * 2), item(a * 2 + b * 2)).kind == "value"
     assert modes.count(Mode.TIES) == ties
+
+
+def test_one_feed_that_rounding_throws_far_off_excuses_no_other_in_a_large_graph():
+    def graph(cancels, rectify):
+        a, x = placeholder("a", [4]), placeholder("x", [4])
+        y = op.ConcatV2([(a * 100.0 + 1e10) - 1e10 if cancels else a * 100.0, rectify(x)], 0)
+        for _ in range(200):
+            y = op.Identity(y)
+        return item(op.Identity(y, name="y"), feed=dict.fromkeys("ax", np.ones(4, np.float32)))
+
+    assert verify(graph(True, op.Relu), graph(False, op.Relu)).ok
+    assert verify(graph(True, op.Relu), graph(False, op.Abs)).kind == "value"

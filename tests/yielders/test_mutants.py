@@ -13,7 +13,7 @@ from grapple.verifier.agreement import check_engines
 from grapple.yielders import RandomGraphYielder, patterns
 from grapple.yielders.extraction import Recorded
 from grapple.yielders.generator.menu import HABITS, Menu
-from grapple.yielders.mutants import REWIRINGS, changes_on, mutant
+from grapple.yielders.mutants import REWIRINGS, changes_on, constants, mutant, shapes
 from grapple.yielders.mutants.plainer import plainer
 from grapple.yielders.mutants.wiring import other_device
 
@@ -106,3 +106,17 @@ def test_blocks_are_in_the_default_items_and_can_be_named():
     assert sum(has_block(RandomGraphYielder()[index]) for index in range(100)) >= 4
     planted = RandomGraphYielder(patterns=["block:layer-norm/keras"], num_ops=1)[0]
     assert "Rsqrt" in [node.op for node in planted.graph.node]
+
+
+@pytest.mark.parametrize(
+    ("change", "block", "fact"),
+    [
+        (shapes.grouped, "conv-batch-norm", "the convolution is grouped"),
+        (shapes.no_elements, "flatten", "a tensor is empty"),
+        (shapes.narrower_operand, "dense-add", "an input is a scalar"),
+        (constants.other_end, "global-average-pool", "reduction_indices is negative"),
+    ],
+)
+def test_a_change_makes_the_oddity_that_it_is_for(change, block, fact):
+    made = mutants(patterns.block_names(block), [change], 60)
+    assert sum(fact in facts(each) for each in made) > 2

@@ -134,6 +134,12 @@ def _unfed(ref: Ref, d: Draft) -> None:
     del d.feed[ref]
 
 
+def _images(d: Draft) -> dict[Ref, Array]:
+    """The inputs and constants that have a batch, as a filter doesn't."""
+    filters = {node.inputs[1] for node in d.computing if ops.family(node.op) == "conv"}
+    return {ref: x for ref, x in d.leaves.items() if x.ndim > 3 and x.size and ref not in filters}
+
+
 def _of_indices(d: Draft) -> Iterator[Edit]:
     leaves = constants.indices(d)
     wide = {ref: x.astype(np.int32) for ref, x in leaves.items() if x.dtype == dtypes.int64}
@@ -143,10 +149,8 @@ def _of_indices(d: Draft) -> Iterator[Edit]:
         rank = max((d.rank(node) for node, _ in d.readers(ref)), default=1)
         yield from [partial(_set, {ref: x + (x < 0) * x.dtype.type(rank)})] * bool((x < 0).any())
         if x.shape == (4, 2) and x[[0, -1]].any():  # The input then has what the padding added.
-            images = {r: v for r, v in d.feed.items() if v.ndim == 4}
-            grown = {
-                r: np.pad(v, [(0, 0)] * 3 + [x[-1].clip(0)], "wrap") for r, v in images.items()
-            }
+            widths = [(0, 0)] * 3 + [x[-1].clip(0)]
+            grown = {r: np.pad(v, widths, "wrap") for r, v in _images(d).items() if v.ndim == 4}
             yield partial(_set, {ref: x * np.array([[0], [1], [1], [0]], x.dtype), **grown})
 
 
@@ -156,8 +160,7 @@ def _of_data(d: Draft) -> Iterator[Edit]:
         yield partial(constants.retype, old=dtype, new=dtypes.float32)
     if any(not x.size for x in leaves.values()):
         yield partial(shapes.map_sizes, sizes={0: 2}, spelled=False)
-    images = {ref: x for ref, x in d.feed.items() if x.ndim > 3 and len(x) > 1}
-    yield partial(_set, {ref: x[:1] for ref, x in images.items()})
+    yield partial(_set, {ref: x[:1] for ref, x in _images(d).items()})
     for ref, x in leaves.items():
         readers = [node for node, _ in d.readers(ref)]
         beside = [d.values[r].shape for node in readers for r in node.inputs if r in d.values]
