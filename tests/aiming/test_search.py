@@ -164,7 +164,8 @@ def test_a_trigger_is_named_although_a_second_one_is_in_the_way():
         node.attr["reverse"].b = False
         if node.attr["exclusive"].b:
             node.attr["exclusive"].i = 1
-        subject.graph.node.add(name="mark", op="NoOp")
+        subject.graph.node.add(name="copy", op="Snapshot", input=node.input[:1]).attr["T"].type = 1
+        node.input[0] = "copy"
         return subject
 
     both = item(op.Cumsum(placeholder("x", [3]), 0, exclusive=True, reverse=True))
