@@ -5,6 +5,7 @@ from base64 import b64decode, b64encode
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 from grapple.analysis.ways import essence, is_mixture
@@ -15,7 +16,7 @@ from grapple.protos import MetaGraphDef
 from grapple.yielders.extraction import Recorded
 
 _MAX_PER_WAY, _MAX_ITEMS, _MAX_WAYS, _MAX_SYMPTOMS, _MAX_LEADS = 96, 1500, 5000, 4000, 300
-_MAX_FIRSTS = 16
+_MAX_FIRSTS = 48
 MIXED = "several rewrites at once"
 MAX_BYTES = 1 << 16  # of one item
 FEATURES = (1 << 17) - 1  # as a mask
@@ -51,7 +52,8 @@ class Corpus:
     # Of a back end: hashes of the traits that it has taken, and the blame that others have had.
     accepted: set[int] = field(default_factory=set)
     declined: Counter[int] = field(default_factory=Counter)
-    firsts: list[bytes] = field(default_factory=list)  # items that fired and are no mutants
+    # The first items to fire that were unlike all before them, each with its share of the mutants.
+    firsts: dict[bytes, int] = field(default_factory=dict)
 
     def add(self, news: "Corpus") -> None:
         for way, stored in news.items.items():
@@ -60,7 +62,7 @@ class Corpus:
             self.ways.update(news.ways)
         else:
             self.ways.update({way: n for way, n in news.ways.items() if way in self.ways})
-        self.firsts = list(dict.fromkeys(self.firsts + news.firsts))[:_MAX_FIRSTS]
+        self.firsts = dict(islice((self.firsts | news.firsts).items(), _MAX_FIRSTS))
         self.seen |= news.seen
         self.cleared |= news.cleared
         self.probed |= news.probed
@@ -120,7 +122,7 @@ class Corpus:
         triggers = [t._replace(families=sorted(t.families)) for t in self.triggers]  # type: ignore[arg-type]
         leads = [(k, depth, b64encode(x).decode()) for k, (depth, x) in self.leads.items()]
         counts = {"hits": list(self.hits.items()), "declined": list(self.declined.items())}
-        data["firsts"] = [b64encode(x).decode() for x in self.firsts]
+        data["firsts"] = {b64encode(x).decode(): share for x, share in self.firsts.items()}
         return data | {"items": texts, "triggers": triggers, "leads": leads} | counts
 
     @classmethod
@@ -139,7 +141,7 @@ class Corpus:
             Counter(dict(data["hits"])),
             set(data["accepted"]),
             Counter(dict(data["declined"])),
-            list(map(b64decode, data["firsts"])),
+            {b64decode(text): share for text, share in data["firsts"].items()},
         )
 
 

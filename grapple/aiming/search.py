@@ -19,12 +19,13 @@ from grapple.verifier.verdict import Verdict
 from grapple.yielders.extraction import Recorded
 from grapple.yielders.mutants import mutant
 
-_PLAIN_EVERY, _PLAIN_AT_LEAST, _FIRST_AIMED = 8, 32, 16
+_PLAIN_EVERY, _PLAIN_AT_LEAST, _FIRST_AIMED = 4, 32, 16
 _MAX_CALLS, _MAX_SLOW_CALLS, _MAX_ATTEMPTS = 32, 2, 100  # for one item
 _LIKELY = 24  # So many of the best-fitting blocks come before most else.
 _WORN = 100  # After so many mutants of one way, looking for others gets more of a turn.
 _EARLY_ITEMS, _EARLY_CALLS, _LOOKS = 24, 2000, 12
 _YOUNG = 600  # calls in which the pass fired
+_SHARES = {"example": 32, "block": 8}
 _MAX_REDRAWS = 8
 _SHORT = 5
 _SMALL = 14  # ops; a larger graph is cut down before it is mutated
@@ -37,6 +38,7 @@ class Pick(NamedTuple):
     origin: str = "random"
     is_new: bool = False
     suspects: frozenset[str] = frozenset()  # its facts that the pass hasn't yet got right
+    goes_further: bool = False  # whether the pass took a new branch
     has_grown: bool = False  # whether it is a mutant with more in it than its parent
     extra_feeds: int | None = None  # Mutants vary enough that most need only a short search.
 
@@ -60,7 +62,7 @@ class Search:
 
     @property
     def _is_young(self) -> bool:
-        return self.corpus.calls["fired"] < _YOUNG
+        return self.corpus.calls["fired"] < _YOUNG and self.corpus.calls["all"] < _EARLY_CALLS
 
     def _note(self, news: Corpus) -> None:
         self.corpus.add(news)
@@ -87,7 +89,8 @@ class Search:
     def pick(self, index: int, deadline: float = math.inf) -> Pick:
         """Depends on the index and the corpus alone, unless time runs out."""
         # A plain item costs as much as ten mutants, and each known rewrite needs its own.
-        every = min(_PLAIN_EVERY + len(self.corpus.by_rewrite()) // 4, _PLAIN_AT_LEAST)
+        every = _PLAIN_EVERY * (1 + self._is_young + len(self.corpus.by_rewrite()) // 16)
+        every = min(every, _PLAIN_AT_LEAST)
         if index % every == every - 1 and index > _FIRST_AIMED:
             return self.plain(index)
         d, last, calls = Draw(f"aimed {self._seeds.plain.seed}/{index}"), None, 0
@@ -118,6 +121,7 @@ class Search:
             suspects = suspects.difference(facts.facts(parent)) if parent else suspects
             grew = parent is not None and _bulk(graph) > _bulk(parent) and not goes_further
             last = found._replace(is_new=is_new or goes_further, suspects=suspects, has_grown=grew)
+            last = last._replace(goes_further=goes_further)
             if self.corpus.key(way) in self.corpus.items and not goes_further and d.flip(0.8):
                 last = last._replace(extra_feeds=_SHORT)
             if last.is_new or way == CRASH or d.flip(0.6 if self._is_young else 0.25):
@@ -177,12 +181,12 @@ class Search:
         is_own = number < seeds.own and (number < len(seeds.given) or not ways or d.flip())
         way = min(d.choice(ways), d.choice(ways), key=corpus.ways.__getitem__) if ways else ""
         is_ripe = corpus.ways[way] < _WORN and number >= seeds.own + _LIKELY
-        if way and not is_own and corpus.firsts and self._is_young and d.flip(0.6):
-            # Most mistakes are one change from a usual graph, and mutants drift away from those.
-            parent = recorded(corpus.firsts[int(len(corpus.firsts) * d.random() ** 2)])
-            most = d.choice((1, 1, 2))
-            return mutant(parent, seeds.menu, d.random, seeds.changes, most), "mutant", parent
-        if way and not is_own and d.flip(0.8 if is_ripe else 0.6):
+        is_sure = is_ripe or (self._is_young and seeds.own)
+        if way and not is_own and d.flip(0.8 if is_sure else 0.6):
+            if corpus.firsts and self._is_young and d.flip(0.7):
+                parent = recorded(d.choice(list(Counter(corpus.firsts).elements())))
+                most = d.choice((1, 1, 2))
+                return mutant(parent, seeds.menu, d.random, seeds.changes, most), "mutant", parent
             stored = corpus.items[way]
             parent = recorded(d.choice((stored[0], *(d.choice(stored) for _ in range(3)))))
             self._note(Corpus(ways=Counter([way])))
@@ -216,11 +220,11 @@ class Search:
             # An op or an edge more is seldom a step toward a fault, and would crowd out the others.
             is_wanted = pick.is_new and (not pick.has_grown or Draw(pick.item.id).flip(0.15))
             if is_wanted or self.corpus.key(firing.way) not in self.corpus.items:
-                self.keep(graph, firing.way, is_mutant=True)
+                self.keep(graph, firing.way, _share(pick))
             else:
                 self._note(Corpus(cleared=set(pick.suspects)))
         elif graph is not None and _is_handy(graph) and pick.origin != "small":
-            self.keep(graph, firing.way)
+            self.keep(graph, firing.way, _share(pick))
         else:
             self._cut(pick)
 
@@ -228,11 +232,12 @@ class Search:
         if pick.firing.report is not None and pick.firing.report.is_opaque:
             self._note(uptake.news_of(self.corpus, pick.graph or Recorded(pick.item), is_accepted))
 
-    def keep(self, graph: Recorded, way: str, is_mutant: bool = False) -> None:
+    def keep(self, graph: Recorded, way: str, share: int) -> None:
         way = self.corpus.key(way)
         news = Corpus(ways=Counter({way: 0}), cleared=set(facts.facts(graph)))
         if data := _packed_if_small(graph):
-            news.items[way], news.firsts = [data], [] if is_mutant else [data]
+            share = share or int(way not in self.corpus.items)
+            news.items[way], news.firsts = [data], {data: share} if share else {}
         self._note(news)
 
     def _cut(self, pick: Pick) -> None:
@@ -246,11 +251,17 @@ class Search:
             pieces(whole, pick.firing, [name for _, name in chosen], self._call, self._seeds.menu)
         )
         for part, firing in cut:
-            self.keep(part, firing.way)
+            self.keep(part, firing.way, _share(pick))
         # The rest of a block may matter to a mistake.
         is_wanted = pick.origin != "random" and (pick.origin != "small" or not cut)
         if is_wanted and chosen and len(whole.working) <= 3 * _SMALL:
-            self.keep(whole, pick.firing.way)
+            self.keep(whole, pick.firing.way, _share(pick))
+
+
+def _share(pick: Pick) -> int:
+    """Of the early mutants. Most mistakes are one change from a usual graph, or from one oddity."""
+    is_odd = pick.origin == "mutant" and bool(pick.suspects) and not pick.has_grown
+    return _SHARES.get(pick.origin, int(is_odd)) + 3 * pick.goes_further
 
 
 def _is_handy(graph: Recorded) -> bool:

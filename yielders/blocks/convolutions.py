@@ -15,6 +15,7 @@ from grapple.yielders.blocks.parts import (
     channels_last,
     element,
     mean,
+    positive,
     values,
     weight,
 )
@@ -160,6 +161,9 @@ BLOCKS: Family = {
     ),
     "conv-scale-shift": block(
         IMAGE, add=lambda x: _bias(_conv(x)) * weight("scale", 4) + weight("shift", 4)
+    ),
+    "conv-relu-scale-shift": block(
+        IMAGE, add=lambda x: op.Relu(_bias(_conv(x))) * positive("scale", 4) + weight("shift", 4)
     ),
     "scale-conv": block(IMAGE, before=lambda x: _conv(x * 0.25), divided=lambda x: _conv(x / 4.0)),
     "standardize-conv": block(

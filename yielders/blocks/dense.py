@@ -141,6 +141,11 @@ BLOCKS: Family = {
         before=lambda x: _product(x * 0.25),
         after=lambda x: _product(x) / 4.0,
     ),
+    "feature-scale-dense": block(
+        MATRIX,
+        input=lambda x: _product(x * weight("scale", 4)),
+        weights=lambda x: x @ (weight("scale", 4, 1) * weight("kernel", 4, 5)),
+    ),
     "dense-batch-norm": block(
         MATRIX,
         tf_nn=lambda x: norms.batch_normalization(_dense(x), *norms.statistics(5)),

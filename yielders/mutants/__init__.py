@@ -72,7 +72,7 @@ REWIRINGS: list[tuple[Change, int, str]] = [
 # For a graph on which the pass doesn't fire yet.
 GROWTH: Sequence[Change] = [
     *[operators.inserted, operators.named] * 30,
-    *[operators.twin, operators.in_another_layout] * 8,
+    *[operators.twin, operators.in_another_layout, shapes.known_sizes] * 8,
 ]
 
 

@@ -141,7 +141,7 @@ def other_rank(d: Draft) -> None:
     padded = (*[1] * (len(full) - x.ndim), *x.shape)
     squeezed = tuple(dim for dim in x.shape if dim != 1)
     shapes = [padded, padded, (1, *padded), (1, *padded), (1, *x.shape), (*x.shape, 1), squeezed]
-    shapes += [(), (1,), full, full[-1:], p.broadcastable(full)]
+    shapes += [(), (1,), full, p.broadcastable(full), *[full[-1:]] * (1 if x.ndim else 5)]
     shape = d.pick(shape for shape in shapes if shape != x.shape)
     changed = x.reshape(shape) if np.prod(shape) == x.size else np.resize(x, shape)
     if changed.size > x.size and dtypes.is_inexact(x.dtype) and p.flip(0.7):

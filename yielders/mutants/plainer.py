@@ -109,7 +109,7 @@ def _of_wiring(d: Draft) -> Iterator[Edit]:
             if uses[ref] > 1 and ref in d.values:
                 yield partial(_own_copy, node, position)
     for ref in d.feed:
-        yield partial(_known if d.nodes[ref.node].op in PLACEHOLDERS else _unfed, ref)
+        yield partial(shapes.declare_sizes if d.nodes[ref.node].op in PLACEHOLDERS else _unfed, ref)
 
 
 def _fetch_less(name: str, d: Draft, shown: Ref | None = None) -> None:
@@ -124,10 +124,6 @@ def _own_copy(node: Node, position: int, d: Draft) -> None:
     ref = node.inputs[position]
     is_constant = d.nodes[ref.node].op == "Const" and ref not in d.feed
     d.rewire(node, position, d.adopt(d.p.builder.leaf(d.values[ref].view(), is_constant)))
-
-
-def _known(ref: Ref, d: Draft) -> None:
-    d.set_leaf(ref, d.values[ref], [False] * d.values[ref].ndim or [False])
 
 
 def _unfed(ref: Ref, d: Draft) -> None:

@@ -10,6 +10,7 @@ from grapple.model.nodes import Ref
 from grapple.model.order import PLACEHOLDERS
 from grapple.model.tensors import is_uniform
 from grapple.ops import Trait
+from grapple.ops.shapes import is_known
 from grapple.yielders.mutants.constants import data, indices
 from grapple.yielders.mutants.draft import Draft
 
@@ -112,6 +113,16 @@ def narrower_operand(d: Draft) -> None:
         resize(d, ref, shape)
     else:
         d.rewire(node, position, d.adopt(p.other(shape, old.dtype)))
+
+
+def declare_sizes(ref: Ref, d: Draft) -> None:
+    d.set_leaf(ref, d.values[ref], [False] * d.values[ref].ndim or [False])
+
+
+def known_sizes(d: Draft) -> None:
+    """Many a rewrite waits for static shapes."""
+    inputs = [d.nodes[ref.node] for ref in d.feed if d.nodes[ref.node].op in PLACEHOLDERS]
+    declare_sizes(Ref(d.pick(n for n in inputs if not is_known(n.attrs["shape"].dims)).name), d)
 
 
 def unknown_sizes(d: Draft) -> None:
