@@ -25,6 +25,7 @@ _LIKELY = 24  # So many of the best-fitting blocks come before most else.
 _WORN = 100  # After so many mutants of one way, looking for others gets more of a turn.
 _EARLY_ITEMS, _EARLY_CALLS, _LOOKS = 24, 2000, 12
 _YOUNG = 600  # calls in which the pass fired
+_EXAMPLE_CALLS = 400
 _SHARES = {"example": 32, "block": 8}
 _MAX_REDRAWS = 8
 _SHORT = 5
@@ -64,6 +65,12 @@ class Search:
     def _is_young(self) -> bool:
         return self.corpus.calls["fired"] < _YOUNG and self.corpus.calls["all"] < _EARLY_CALLS
 
+    def _fresh_examples(self) -> list[bytes]:
+        """The user's that fire, for as long as single changes to them get most of the effort."""
+        if not self._seeds.given or self.corpus.calls["all"] >= _EXAMPLE_CALLS:
+            return []
+        return [x for x, share in self.corpus.firsts.items() if share >= _SHARES["example"]]
+
     def _note(self, news: Corpus) -> None:
         self.corpus.add(news)
         self._news.add(news)
@@ -91,7 +98,7 @@ class Search:
         # A plain item costs as much as ten mutants, and each known rewrite needs its own.
         every = _PLAIN_EVERY * (1 + self._is_young + len(self.corpus.by_rewrite()) // 16)
         every = min(every, _PLAIN_AT_LEAST)
-        if index % every == every - 1 and index > _FIRST_AIMED:
+        if index % every == every - 1 and index > _FIRST_AIMED and not self._fresh_examples():
             return self.plain(index)
         d, last, calls = Draw(f"aimed {self._seeds.plain.seed}/{index}"), None, 0
         # At first, another graph that fires shows a fault ten times as often as a mutant does.
@@ -181,6 +188,9 @@ class Search:
         is_own = number < seeds.own and (number < len(seeds.given) or not ways or d.flip())
         way = min(d.choice(ways), d.choice(ways), key=corpus.ways.__getitem__) if ways else ""
         is_ripe = corpus.ways[way] < _WORN and number >= seeds.own + _LIKELY
+        if way and not is_own and (examples := self._fresh_examples()) and d.flip(0.8):
+            parent = recorded(d.choice(examples))
+            return mutant(parent, seeds.menu, d.random, seeds.changes, 1), "mutant", parent
         is_sure = is_ripe or (self._is_young and seeds.own)
         if way and not is_own and d.flip(0.8 if is_sure else 0.6):
             if corpus.firsts and self._is_young and d.flip(0.7):
