@@ -127,8 +127,12 @@ class Search:
             is_new = self._is_new({feature(way + x) for x in (*true, *facts.details(graph))})
             suspects = suspects.difference(facts.facts(parent)) if parent else suspects
             grew = parent is not None and _bulk(graph) > _bulk(parent) and not goes_further
-            last = found._replace(is_new=is_new or goes_further, suspects=suspects, has_grown=grew)
-            last = last._replace(goes_further=goes_further)
+            last = found._replace(
+                is_new=is_new or goes_further,
+                suspects=suspects,
+                goes_further=goes_further,
+                has_grown=grew,
+            )
             if self.corpus.key(way) in self.corpus.items and not goes_further and d.flip(0.8):
                 last = last._replace(extra_feeds=_SHORT)
             if last.is_new or way == CRASH or d.flip(0.6 if self._is_young else 0.25):

@@ -91,7 +91,7 @@ def _shape(dims: Any) -> ShapeAttr:
 
 def types(allowed: Sequence[DType] | None = None, default: DType | None = None) -> Attr:
     """A type attr. `allowed` are the types that TensorFlow has a CPU kernel for; None is all."""
-    return Attr("type", default, None if allowed is None else Group(allowed))
+    return Attr("type", default, allowed if isinstance(allowed, Group | None) else tuple(allowed))
 
 
 def choice(*allowed: str, default: str | None = None) -> Attr:
