@@ -128,10 +128,11 @@ def _checkpoint(folder: Path, rng: Random) -> Case:
 
 
 def _feeds(folder: Path, rng: Random) -> Case:
-    while not (item := _item(rng)).feed:
-        pass
+    arrays = {}
+    while not arrays:
+        item = _item(rng)
+        arrays = {name: x for name, x in item.tensor_feed().items() if x.dtype != object}
     grapple.save(item, folder / "item.pb")
-    arrays = {name: value for name, value in item.tensor_feed().items() if value.dtype != object}
     with zipfile.ZipFile(io.BytesIO(serialize_arrays(arrays))) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     inside = rng.random() < 0.6
