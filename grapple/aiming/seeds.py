@@ -26,7 +26,8 @@ class Seeds:
         # A real model is only cut down to what fires, and not planted in every random item.
         small = [p.item for p in plain.examples if len(p.nodes) <= 200 and p.largest <= 4096]
         self.plain = plain if len(small) == len(plain.examples) else replace(plain, patterns=small)
-        self.menu = plain.menu.favouring(reading.weights, reading.numbers)
+        chosen = dict.fromkeys(plain.menu.records if plain.ops else (), 1)
+        self.menu = plain.menu.favouring(reading.weights or chosen, reading.numbers)
         self.changes = mutants.changes_on(self.menu)
         self.rewirings = mutants.changes_on(self.menu, mutants.REWIRINGS)
         self.growth = [*self.changes, *mutants.GROWTH]

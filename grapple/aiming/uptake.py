@@ -1,10 +1,12 @@
 """Learns what a back end declines, so that few items are wasted on it.
 
-Each item that is declined casts blame on those of its traits that no accepted item has had.
+Each item that is declined casts blame on those of its traits that no accepted item has had, and
+most on those that have most already.
 """
 
 from collections import Counter
 from collections.abc import Iterator
+from math import ceil
 
 from grapple import ops
 from grapple.aiming.corpus import Corpus, feature
@@ -13,10 +15,12 @@ from grapple.yielders.extraction import Recorded
 from grapple.yielders.mutants.attrs import settings
 
 _CONVICTED = 100  # shares of blame; one item gives that many in all
+_PRESUMED = 10
 
 
 def _traits(graph: Recorded) -> Iterator[str]:
-    for node in map(graph.nodes.__getitem__, graph.working):
+    constants = [node for node in graph.order if node.op == "Const"]
+    for node in (*map(graph.nodes.__getitem__, graph.working), *constants):
         if not ops.find(node.op) or node.attrs.ports is None:
             continue
         yield f"{node.op} {[[dtypes.name(t) for t in dict.fromkeys(p)] for p in node.attrs.ports]}"
@@ -44,4 +48,6 @@ def news_of(corpus: Corpus, graph: Recorded, is_accepted: bool) -> Corpus:
     untried = _untried(corpus, graph)
     if is_accepted:
         return Corpus(accepted=untried)
-    return Corpus(declined=Counter(dict.fromkeys(untried, -(-_CONVICTED // max(len(untried), 1)))))
+    odds = {trait: _PRESUMED + corpus.declined[trait] for trait in untried}
+    shares = {trait: ceil(_CONVICTED * odd / sum(odds.values())) for trait, odd in odds.items()}
+    return Corpus(declined=Counter(shares))

@@ -1,6 +1,7 @@
 """The parts of the search, in this process."""
 
 import sys
+from collections import Counter
 from itertools import islice
 
 import hypothesis
@@ -13,7 +14,7 @@ from grapple import strategies
 from grapple.aiming.corpus import Corpus, Trigger
 from grapple.aiming.firing import Firing
 from grapple.aiming.pool import explored
-from grapple.aiming.reading import read
+from grapple.aiming.reading import Reading, read
 from grapple.aiming.search import Pick, Search
 from grapple.aiming.seeds import Seeds
 from grapple.aiming.tracing import traced
@@ -173,3 +174,14 @@ def test_a_trigger_is_named_although_a_second_one_is_in_the_way():
     verdict = runner.run(both).verdict
     assert verdict.kind == "error"
     assert named(runner, both, verdict, {"reverse=True"})[1].trigger == "exclusive=True"
+
+
+def test_the_ops_that_a_user_chose_are_favoured_if_the_pass_names_none():
+    def favoured(reading, **options):
+        return {
+            record.name for record in Seeds(RandomGraphYielder(**options), reading).menu.favoured
+        }
+
+    assert favoured(Reading()) == set()
+    assert favoured(Reading(), ops=["Erf", "Mul"]) == {"Erf", "Mul"}
+    assert favoured(Reading(Counter(Erf=1)), ops=["Erf", "Mul"]) == {"Erf"}

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 
 import grapple
 from grapple import strategies
+from grapple.aiming import uptake
 from grapple.aiming.corpus import Corpus
 from grapple.aiming.pool import explored
 from grapple.aiming.reading import Reading
@@ -20,6 +21,7 @@ from grapple.targets.checking import Runner
 from grapple.targets.running import check_of
 from grapple.testing import assert_preserves
 from grapple.yielders import RandomGraphYielder
+from grapple.yielders.extraction import Recorded
 from tests.backends import own_backends as own
 
 FILE = Path(own.__file__)
@@ -144,6 +146,14 @@ def test_the_search_learns_what_is_declined():
     results = zip(range(120), explored(runner, Seeds(plain, Reading()), Corpus()))
     declined = ["Picky declines" in found.message for _, (_, found) in results]
     assert any(declined[:20]) and sum(declined[60:]) <= 6
+
+
+def test_an_op_is_not_blamed_for_a_constant_beside_it():
+    corpus = Corpus()
+    for declined in op.Cos(x * 2), op.Tan(x + 2), op.Sin(x - 2), op.FloorMod(x, 2):
+        corpus.add(uptake.news_of(corpus, Recorded(item(declined)), is_accepted=False))
+    assert uptake.is_hopeless(corpus, Recorded(item(op.Maximum(x, 2))))
+    assert not uptake.is_hopeless(corpus, Recorded(item(op.FloorMod(x, x))))
 
 
 @settings(max_examples=10)

@@ -14,6 +14,7 @@ from grapple.yielders import RandomGraphYielder, patterns
 from grapple.yielders.extraction import Recorded
 from grapple.yielders.generator.menu import HABITS, Menu
 from grapple.yielders.mutants import REWIRINGS, changes_on, constants, mutant, shapes
+from grapple.yielders.mutants.operators import on_every_part
 from grapple.yielders.mutants.plainer import plainer
 from grapple.yielders.mutants.wiring import other_device
 
@@ -39,6 +40,14 @@ def test_each_change_gives_other_valid_items(change):
     )
     for each in made[:10]:
         grapple.validate(each.item)
+
+
+def test_an_op_on_one_part_of_a_split_spreads_to_the_others():
+    first, *_ = op.Split(0, placeholder("x", [6, 2]), num_split=3)
+    made = mutant(
+        Recorded(item(op.Sum(first, 1))), MENU, random.Random(0).random, [on_every_part], 1
+    )
+    assert sorted(node.inputs[0].port for node in made.order if node.op == "Sum") == [0, 1, 2]
 
 
 def test_no_node_of_a_loop_moves_to_another_device():

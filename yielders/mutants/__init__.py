@@ -73,6 +73,7 @@ REWIRINGS: list[tuple[Change, int, str]] = [
 GROWTH: Sequence[Change] = [
     *[operators.inserted, operators.named] * 30,
     *[operators.twin, operators.in_another_layout, shapes.known_sizes] * 8,
+    *[operators.on_every_part] * 30,
 ]
 
 

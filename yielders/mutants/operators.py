@@ -154,13 +154,26 @@ def longer_list(d: Draft) -> None:
     d.put(with_attrs(replace(node, inputs=tuple(flatten(groups))), N=len(members)))
 
 
+def _shown_copy(d: Draft, node: Node) -> Ref:
+    copy = d.put(replace(node, name=d.p.builder.name(node.op)))
+    d.values[copy] = d.values[Ref(node.name)]
+    d.show(copy)
+    return copy
+
+
+def on_every_part(d: Draft) -> None:
+    """What is done to one part of a split is done to the others too."""
+    node, position = d.pick((n, i) for n, i in d.edges if Ref(n.inputs[i].node, 1) in d.values)
+    first = node.inputs[position]
+    for part in [ref for ref in d.values if ref.node == first.node and ref != first]:
+        d.rewire(d.nodes[_shown_copy(d, node).node], position, part)
+
+
 def twin(d: Draft) -> None:
     """A second node like one that is there: the same, with the next index, or nearly so."""
     others = (n for n in d.nodes.values() if n.name not in d.fetch and n.op != "Placeholder")
     node = d.pick(node for node in (*d.computing * 2, *others) if Ref(node.name) in d.values)
-    copy = d.put(replace(node, name=d.p.builder.name(node.op)))
-    d.values[copy] = d.values[Ref(node.name)]
-    d.show(copy)
+    copy = _shown_copy(d, node)
     whole = [i for i, ref in enumerate(node.inputs) if ref in indices(d) and ref not in d.feed]
     if whole and d.p.flip(0.7):
         position = d.p.choice(whole)
