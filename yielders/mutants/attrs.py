@@ -1,5 +1,6 @@
 """Changes to attrs."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,8 @@ def _other(d: Draft, node: Node, key: str) -> Any:
         return not value
     if isinstance(value, np.dtype):
         return d.pick(t for t in spec.allowed or d.menu.weighted_dtypes if t in d.menu.dtype_set)
+    if key == "equation":
+        return _other_equation(d, value)
     if isinstance(value, str):
         return d.pick(word for word in spec.allowed or () if word != value)
     if isinstance(value, float):
@@ -71,6 +74,13 @@ def _other(d: Draft, node: Node, key: str) -> Any:
     flipped = tuple(respelled(axis, rank) for axis in value)
     changed = (*value[:at], one, *value[at + 1 :])
     return p.choice((changed, changed, flipped, value[::-1], value[1:], (*value, one)))
+
+
+def _other_equation(d: Draft, equation: str) -> str:
+    """Two letters of one term change places, or the result has one less."""
+    pair = d.pick(re.finditer(r"(?=(\w\w))", equation))
+    before, after = equation[: pair.start()], equation[pair.start() + 2 :]
+    return before + (pair[1][1] if "->" in before and d.p.flip(0.2) else pair[1][::-1]) + after
 
 
 def write_out(d: Draft, site: tuple[str, str]) -> None:

@@ -64,6 +64,14 @@ def other_integers(d: Draft) -> None:
     _set_with_equals(d, ref, near_integers(d, value, rank), 0.5)
 
 
+def special_integer(d: Draft) -> None:
+    """One index becomes a number that ops and rewrites give a meaning of its own."""
+    ref, at = d.pick((ref, at) for ref, x in indices(d).items() for at in range(min(x.size, 8)))
+    value = d.values[ref].copy()
+    value.flat[at] = d.pick(x for x in (-1, -1, 0, 1, 2) if x != value.flat[at])
+    d.set_leaf(ref, value)
+
+
 def other_end(d: Draft) -> None:
     """One node's axes are counted from the other end."""
     by_attr = [(n, key) for n in d.computing for key in settings(n) if key in _AXES]

@@ -18,6 +18,8 @@ from grapple.yielders.mutants.constants import indices, near_integers
 from grapple.yielders.mutants.draft import Draft, NoSite
 from grapple.yielders.mutants.wiring import swapped
 
+_SLIDING = ("Conv2D", "DepthwiseConv2dNative", "AvgPool", "MaxPool")
+
 
 def _grown(d: Draft, record: Op, x: Value, like: Value | None = None) -> list[Value]:
     for _ in range(3 if record.make else 0):
@@ -76,6 +78,31 @@ def bypassed(d: Draft) -> None:
     d.redirect(Ref(node.name), node.inputs[position])
 
 
+def reordered(d: Draft) -> None:
+    """Two ops in a row change places."""
+    computed = {Ref(node.name) for node in d.computing}
+    second, position = d.pick((n, i) for n, i in d.edges if n.inputs[i] in computed)
+    first = d.nodes[second.inputs[position].node]
+    main = _main_input(d, first)
+    d.redirect(Ref(second.name), Ref(first.name))
+    d.rewire(second, position, main)
+    d.rewire(first, first.inputs.index(main), Ref(second.name))
+
+
+def same_window(d: Draft) -> None:
+    """Another convolution or pool slides in the same way."""
+    node = d.pick(n for n in d.computing if n.op in _SLIDING and n.attrs["data_format"] == "NHWC")
+    name, x = d.pick(name for name in _SLIDING if name != node.op), d.tensor(node.inputs[0])
+    window = node.attrs["ksize"][1:3] if "Pool" in node.op else d.values[node.inputs[1]].shape[:2]
+    attrs, depth = {key: node.attrs[key] for key in ("strides", "padding")}, x.value.shape[-1]
+    if "Pool" in name:
+        y = d.p.call(name, x, ksize=(1, *window, 1), **attrs)
+    else:
+        kernel = d.p.ordinary((*window, depth, depth if name == "Conv2D" else 1), x.dtype)
+        y = d.p.call(name, x, kernel, **attrs)
+    d.redirect(Ref(node.name), d.adopt(d.pick([y] if y else [])))
+
+
 def related(d: Draft) -> None:
     """Another op on the same inputs: most often one that the rewrite might be stretched to."""
     node, registry = d.pick(d.computing), ops.all_ops()
@@ -107,9 +134,12 @@ def _become(d: Draft, node: Node, other: Op) -> None:
         d.put(d.reformed(each, other, [d.tensor(ref).dtype for ref in each.inputs], each.attrs))
 
 
+def _main_input(d: Draft, node: Node) -> Ref:
+    return max(node.inputs, key=lambda ref: d.nodes[ref.node].op != "Const")
+
+
 def _regrow(d: Draft, node: Node, record: Op) -> None:
-    main = max(node.inputs, key=lambda ref: d.nodes[ref.node].op != "Const")
-    outputs = _grown(d, record, d.tensor(main))
+    outputs = _grown(d, record, d.tensor(_main_input(d, node)))
     d.redirect(Ref(node.name), d.adopt(outputs[0]))
 
 
