@@ -8,13 +8,22 @@ import grapple
 from grapple.aiming.facts import facts
 from grapple.errors import GrappleError
 from grapple.expr import item, op, placeholder
+from grapple.model.nodes import Ref
 from grapple.targets.running import check_of, runner_for
 from grapple.verifier.agreement import check_engines
 from grapple.yielders import RandomGraphYielder, patterns
 from grapple.yielders.extraction import Recorded
 from grapple.yielders.generator.menu import HABITS, Menu
-from grapple.yielders.mutants import REWIRINGS, changes_on, constants, mutant, shapes
-from grapple.yielders.mutants.operators import on_every_part
+from grapple.yielders.mutants import (
+    REWIRINGS,
+    attrs,
+    changes_on,
+    constants,
+    mutant,
+    operators,
+    shapes,
+    twins,
+)
 from grapple.yielders.mutants.plainer import plainer
 from grapple.yielders.mutants.wiring import other_device
 
@@ -44,10 +53,57 @@ def test_each_change_gives_other_valid_items(change):
 
 def test_an_op_on_one_part_of_a_split_spreads_to_the_others():
     first, *_ = op.Split(0, placeholder("x", [6, 2]), num_split=3)
-    made = mutant(
-        Recorded(item(op.Sum(first, 1))), MENU, random.Random(0).random, [on_every_part], 1
-    )
+    made, *_ = variants(twins.on_every_part, op.Sum(first, 1))
     assert sorted(node.inputs[0].port for node in made.order if node.op == "Sum") == [0, 1, 2]
+
+
+def variants(change, output):
+    parent, source = Recorded(item(output)), random.Random(0)
+    return list(filter(None, (mutant(parent, MENU, source.random, [change], 1) for _ in range(60))))
+
+
+def only(graph, name):
+    (node,) = (node for node in graph.order if node.op == name)
+    return node
+
+
+def test_an_equation_gets_its_letters_in_another_order():
+    product = op.Einsum([placeholder(name, [2, 2]) for name in "ab"], equation="ij,jk->ik")
+    made = {only(x, "Einsum").attrs["equation"] for x in variants(attrs.other_value, product)}
+    assert made == {"ji,jk->ik", "ij,kj->ik", "ij,jk->ki", "ij,jk->k"}
+
+
+def test_a_slice_may_end_at_minus_one():
+    made = variants(
+        constants.special_integer, op.StridedSlice(placeholder("x", [5]), [0], [5], [1])
+    )
+    assert [-1] in [x.tensors[only(x, "StridedSlice").inputs[2]].tolist() for x in made]
+
+
+def test_a_shift_comes_before_a_scale():
+    first, *_ = variants(operators.reordered, placeholder("x", [2]) * 2 + 3)
+    assert [first.nodes[name].op for name in first.working] == ["AddV2", "Mul"]
+
+
+def test_another_op_slides_over_the_same_window():
+    x = placeholder("x", [1, 5, 5, 2])
+    pool = op.MaxPool(x, ksize=[1, 3, 3, 1], strides=[1, 2, 2, 1], padding="VALID")
+    made = variants(operators.same_window, pool)
+    assert {x.nodes[x.working[0]].op: x.values[Ref(x.working[0])].shape for x in made} == {
+        **dict.fromkeys(["Conv2D", "DepthwiseConv2dNative", "AvgPool"], (1, 2, 2, 2)),
+        "Conv2DBackpropInput": (1, 11, 11, 2),
+    }
+
+
+def test_a_bias_follows_the_reshape_before_it():
+    made = variants(shapes.refactored, op.Reshape(placeholder("x", [6]), [1, 6]) + [1.0] * 6)
+    assert {x.tensors[only(x, "AddV2").inputs[1]].shape for x in made} == {(2,), (3,)}
+
+
+def test_a_second_operand_is_computed_like_the_first():
+    first, *_ = variants(twins.mirrored, op.Exp(placeholder("x", [2])) + 1)
+    left, right = (first.nodes[ref.node] for ref in only(first, "AddV2").inputs)
+    assert left.op == right.op == "Exp" and left.inputs != right.inputs
 
 
 def test_no_node_of_a_loop_moves_to_another_device():

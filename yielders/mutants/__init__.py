@@ -10,7 +10,7 @@ from grapple.errors import GrappleError
 from grapple.ops.sampling import Source
 from grapple.yielders.extraction import Recorded
 from grapple.yielders.generator.menu import Menu
-from grapple.yielders.mutants import attrs, constants, operators, shapes, wiring
+from grapple.yielders.mutants import attrs, constants, operators, shapes, twins, wiring
 from grapple.yielders.mutants.draft import Draft, NoSite
 
 Change: TypeAlias = Callable[[Draft], None]
@@ -31,6 +31,7 @@ _CHANGES: list[tuple[Change, int, str]] = [
     (shapes.one_size, 4, ""),
     (shapes.no_elements, 3, ""),
     (shapes.grouped, 3, ""),
+    (shapes.refactored, 5, ""),
     (shapes.equal_sizes, 4, ""),
     (shapes.one_axis, 7, ""),
     (shapes.other_rank, 4, ""),
@@ -54,7 +55,8 @@ _CHANGES: list[tuple[Change, int, str]] = [
     (operators.related, 7, ""),
     (operators.regrown, 3, ""),
     (operators.other_operand, 4, ""),
-    (operators.twin, 5, ""),
+    (twins.twin, 5, ""),
+    (twins.mirrored, 2, ""),
     (operators.frozen, 8, ""),
     (operators.longer_list, 4, ""),
 ]
@@ -75,8 +77,8 @@ REWIRINGS: list[tuple[Change, int, str]] = [
 # For a graph on which the pass doesn't fire yet.
 GROWTH: Sequence[Change] = [
     *[operators.inserted, operators.named] * 30,
-    *[operators.twin, operators.in_another_layout, shapes.known_sizes] * 8,
-    *[operators.on_every_part] * 30,
+    *[twins.twin, operators.in_another_layout, shapes.known_sizes] * 8,
+    *[twins.on_every_part, twins.mirrored] * 20,
 ]
 
 

@@ -1,7 +1,6 @@
 """Changes to which ops there are."""
 
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -13,10 +12,8 @@ from grapple.ops.forms import flatten
 from grapple.yielders.generator.menu import siblings
 from grapple.yielders.generator.related_ops import KIN
 from grapple.yielders.generator.values import Value
-from grapple.yielders.mutants.attrs import other_value
-from grapple.yielders.mutants.constants import indices, near_integers
+from grapple.yielders.mutants.constants import near_integers
 from grapple.yielders.mutants.draft import Draft, NoSite
-from grapple.yielders.mutants.wiring import swapped
 
 _SLIDING = ("Conv2D", "DepthwiseConv2dNative", "AvgPool", "MaxPool")
 
@@ -92,14 +89,21 @@ def reordered(d: Draft) -> None:
 def same_window(d: Draft) -> None:
     """Another convolution or pool slides in the same way."""
     node = d.pick(n for n in d.computing if n.op in _SLIDING and n.attrs["data_format"] == "NHWC")
-    name, x = d.pick(name for name in _SLIDING if name != node.op), d.tensor(node.inputs[0])
+    name = d.pick(name for name in (*_SLIDING, "Conv2DBackpropInput") if name != node.op)
+    p, x, width = d.p, d.tensor(node.inputs[0]), d.values[Ref(node.name)].shape[-1]
     window = node.attrs["ksize"][1:3] if "Pool" in node.op else d.values[node.inputs[1]].shape[:2]
-    attrs, depth = {key: node.attrs[key] for key in ("strides", "padding")}, x.value.shape[-1]
+    attrs = {key: node.attrs[key] for key in ("strides", "padding")}
+    batch, *image, depth = x.value.shape
     if "Pool" in name:
-        y = d.p.call(name, x, ksize=(1, *window, 1), **attrs)
+        y = p.call(name, x, ksize=(1, *window, 1), **attrs)
+    elif name == "Conv2DBackpropInput":
+        ends = window if attrs["padding"] == "VALID" else attrs["strides"][1:3]
+        larger = (np.array(image) - 1) * attrs["strides"][1:3] + ends
+        sizes = p.constant([batch, *larger, width], np.dtype(np.int32))
+        y = p.call(name, sizes, p.ordinary((*window, width, depth), x.dtype), x, **attrs)
     else:
-        kernel = d.p.ordinary((*window, depth, depth if name == "Conv2D" else 1), x.dtype)
-        y = d.p.call(name, x, kernel, **attrs)
+        kernel = p.ordinary((*window, depth, width if name == "Conv2D" else 1), x.dtype)
+        y = p.call(name, x, kernel, **attrs)
     d.redirect(Ref(node.name), d.adopt(d.pick([y] if y else [])))
 
 
@@ -182,36 +186,3 @@ def longer_list(d: Draft) -> None:
     else:
         members.insert(at, x.ref if d.p.flip(0.3) else d.adopt(d.p.other(x.value.shape, x.dtype)))
     d.put(with_attrs(replace(node, inputs=tuple(flatten(groups))), N=len(members)))
-
-
-def _shown_copy(d: Draft, node: Node) -> Ref:
-    copy = d.put(replace(node, name=d.p.builder.name(node.op)))
-    d.values[copy] = d.values[Ref(node.name)]
-    d.show(copy)
-    return copy
-
-
-def on_every_part(d: Draft) -> None:
-    """What is done to one part of a split is done to the others too."""
-    node, position = d.pick((n, i) for n, i in d.edges if Ref(n.inputs[i].node, 1) in d.values)
-    first = node.inputs[position]
-    for part in [ref for ref in d.values if ref.node == first.node and ref != first]:
-        d.rewire(d.nodes[_shown_copy(d, node).node], position, part)
-
-
-def twin(d: Draft) -> None:
-    """A second node like one that is there: the same, with the next index, or nearly so."""
-    others = (n for n in d.nodes.values() if n.name not in d.fetch and n.op != "Placeholder")
-    node = d.pick(node for node in (*d.computing * 2, *others) if Ref(node.name) in d.values)
-    copy = _shown_copy(d, node)
-    whole = [i for i, ref in enumerate(node.inputs) if ref in indices(d) and ref not in d.feed]
-    if whole and d.p.flip(0.7):
-        position = d.p.choice(whole)
-        value = d.values[node.inputs[position]]
-        new = value + d.p.choice((1, -1)) if d.p.flip() else near_integers(d, value, d.rank(node))
-        d.rewire(d.nodes[copy.node], position, d.adopt(d.p.constant(new, value.dtype)))
-    elif node.inputs and d.p.flip(0.7):
-        d.focus = copy.node
-        with suppress(NoSite):
-            d.p.choice((other_value, other_value, swapped, longer_list, other_operand))(d)
-        d.focus = ""

@@ -65,6 +65,23 @@ def grouped(d: Draft) -> None:
     resize(d, kernel, (*window, depth, 2 * outputs))
 
 
+def refactored(d: Draft) -> None:
+    """A Reshape moves a factor to another axis, and the operands beside its result follow."""
+    node = d.pick(node for node in d.computing if node.op == "Reshape")
+    old = d.values[Ref(node.name)].shape
+    axes = range(len(old))
+    source, factor = d.pick((i, f) for i in axes for f in (2, 3, 5) if old[i] % f == 0)
+    new = list(old)
+    new[source] //= factor
+    new[d.pick(i for i in axes if i != source)] *= factor
+    d.rewire(node, 1, d.adopt(d.p.constant(new, node.attrs["Tshape"])))
+    beside = (ref for reader, _ in d.readers(Ref(node.name)) for ref in reader.inputs)
+    for ref in [ref for ref in beside if ref in data(d) and d.values[ref].ndim <= len(old)]:
+        shape = d.values[ref].shape
+        sizes = (new[i] if shape[i] == old[i] else shape[i] for i in range(-len(shape), 0))
+        resize(d, ref, tuple(sizes))
+
+
 def equal_sizes(d: Draft) -> None:
     """Then a wrong axis still gives the right shape."""
     sizes = _sizes(d)
