@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from grapple import firing_counts, ops
 from grapple.analysis.functions import Library
@@ -42,6 +42,16 @@ class NotPreserved(AssertionError):
     result: Result
 
 
+class _Changes(NamedTuple):
+    """A note, which Hypothesis spells out only for the example that it ends on."""
+
+    before: GraphDef
+    after: GraphDef
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text("\n".join(_differences(self.before, self.after)))
+
+
 def assert_preserves(target: Named, item: GrapplerItem, **options: Any) -> GrapplerItem:
     """Asserts that `grapple.check`, with these options, is ok. Returns the rewritten item,
     or for a back end the same one.
@@ -64,8 +74,12 @@ def assert_preserves(target: Named, item: GrapplerItem, **options: Any) -> Grapp
             hypothesis.reject()
     if verdict.ok:
         return result.after or item
-    changes = [] if result.after is None else _differences(item.graph, result.after.graph)
-    failure = NotPreserved("\n".join([str(verdict), *changes]))
+    lines = [str(verdict)]
+    if result.after is not None and hypothesis:
+        hypothesis.note(_Changes(item.graph, result.after.graph))
+    elif result.after is not None:
+        lines += _differences(item.graph, result.after.graph)
+    failure = NotPreserved("\n".join(lines))
     failure.before, failure.result = item, result
     raise failure from result.error
 

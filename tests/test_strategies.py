@@ -9,6 +9,7 @@ from hypothesis.errors import InvalidArgument
 import grapple
 from grapple import strategies
 from grapple.expr import graph, item, placeholder
+from grapple.reports.diff import describe_differences
 from grapple.rules import op, rule, variables
 from grapple.testing import assert_preserves, op_counts
 
@@ -63,6 +64,8 @@ def test_a_failing_item_is_small_and_prints_as_code_to_paste():
     call = printed[printed.index("check(") :]
     pasted = eval(call, {"grapple": grapple, "check": lambda subject: subject})
     assert pasted == failed[0]
+    changes = describe_differences(pasted.graph, grapple.check(wrong, pasted).after.graph)
+    assert changes and "\n".join(changes) in failure.value.__notes__
 
 
 def test_bad_arguments_are_hypothesis_errors():

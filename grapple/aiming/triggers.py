@@ -12,7 +12,6 @@ from grapple.model.item import GrapplerItem
 from grapple.targets.checking import Result, Runner
 from grapple.verifier.verdict import Verdict
 from grapple.yielders.extraction import Recorded
-from grapple.yielders.generator.menu import Menu
 from grapple.yielders.mutants.plainer import plainer
 
 _MAX_OPS, _SECONDS = 40, 15
@@ -34,7 +33,7 @@ def named(
     `cleared` are the facts of other graphs that the pass got right.
     """
     quick, deadline = runner.replaying(verdict), time.monotonic() + _SECONDS
-    menu = Menu(without=runner.check.without)
+    without = runner.check.without
     try:
         wrong = Recorded(item)
     except GrappleError:
@@ -46,7 +45,7 @@ def named(
         true, touched = facts(wrong), _touched(wrong.item, result)
         others: list[tuple[set[str], Recorded, bool]] = []  # that don't fail in this way
         innocent: set[str] = set()
-        for other in plainer(wrong, menu):
+        for other in plainer(wrong, without):
             now = facts(other)
             lost, gained = true.keys() - now, now.keys() - true
             if not lost or time.monotonic() > deadline:
@@ -72,7 +71,7 @@ def named(
     ]
     best = [(key[-1], other) for key, other in sorted(ranked, key=lambda entry: entry[0])[:3]]
     # A second trigger may still be in the way, and then has to go too.
-    further = ((trigger, less) for trigger, other in best for less in plainer(other, menu))
+    further = ((trigger, less) for trigger, other in best for less in plainer(other, without))
     for trigger, right in chain(best, further):
         if time.monotonic() > deadline + _SECONDS or trigger in (theirs := facts(right)):
             continue

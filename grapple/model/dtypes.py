@@ -49,7 +49,7 @@ variant = _opaque("variant")
 
 
 class Group(Sequence[DType]):
-    """Dtypes in order, from dtypes and other groups. It loads bfloat16 only when it is listed."""
+    """Dtypes in order, from dtypes and other groups. It loads bfloat16 only on reaching it."""
 
     def __init__(self, *parts: DType | Sequence[DType] | Literal["bfloat16"]) -> None:
         self._members: list[Any] = []
@@ -70,7 +70,7 @@ class Group(Sequence[DType]):
         return self._listed[index]
 
     def __iter__(self) -> Iterator[DType]:
-        return iter(self._listed)
+        return (_bfloat16() if isinstance(x, str) else x for x in self._members)
 
     def __add__(self, other: Sequence[DType]) -> "Group":
         return Group(self, other)
@@ -80,7 +80,7 @@ class Group(Sequence[DType]):
 
     @cached_property
     def _listed(self) -> tuple[DType, ...]:
-        return tuple(_bfloat16() if isinstance(x, str) else x for x in self._members)
+        return tuple(self)
 
 
 # In order of how common each type is: the generator draws from them, so order matters.
@@ -95,6 +95,7 @@ INEXACT = Group(FLOATS, COMPLEX)
 REALS = Group(FLOATS, INTEGERS)
 NUMBERS = Group(REALS, COMPLEX)
 DATA = Group(NUMBERS, bool_, string)
+NUMPYS = (float32, float64, float16, *INTEGERS, *COMPLEX, bool_, string)  # all but bfloat16
 
 
 @cache
@@ -122,8 +123,7 @@ def _from_proto_name(proto_name: str) -> DType:
     short = proto_name.removeprefix("DT_").lower()
     if short in _RENAMED:
         return _RENAMED[short]
-    numpys = (*INTEGERS, *COMPLEX, bool_)
-    return next((dtype for dtype in numpys if dtype.name == short), _opaque(short))
+    return next((dtype for dtype in NUMPYS if dtype.name == short), _opaque(short))
 
 
 class _Numbers(dict[DType, Any]):

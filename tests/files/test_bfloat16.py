@@ -38,12 +38,18 @@ def test_the_first_use(claim):
     subprocess.run([sys.executable, "-c", f"{PREAMBLE}\nassert {claim}"], check=True)
 
 
-def test_a_float32_graph_is_optimized_and_verified_without_it():
+def test_a_float32_graph_is_optimized_verified_and_reduced_without_it():
     program = """
 import grapple
 from grapple.expr import item, op, placeholder
 x = op.MatMul(placeholder("x", [2, 2]), np.ones((2, 2), np.float32))
 assert grapple.check("default", item(op.Relu(op.BiasAdd(x * 1.1, [1.0, 2.0])) * 1.0)).verdict.ok
+from grapple.fuzzing.findings import reduce_item
+from grapple.rules import rule, variables
+from grapple.targets.checking import Runner
+from grapple.targets.running import check_of
+(y,) = variables("y")
+assert reduce_item(Runner(check_of(rule("wrong", op.Relu(y), y))), item(op.Relu(x)))[1]
 assert "ml_dtypes" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", PREAMBLE + program], check=True)

@@ -80,6 +80,18 @@ def test_a_slice_may_end_at_minus_one():
     assert [-1] in [x.tensors[only(x, "StridedSlice").inputs[2]].tolist() for x in made]
 
 
+def test_equal_axes_are_counted_from_the_other_end_together():
+    parts = op.Split(1, placeholder("x", [2, 4]), num_split=2)
+    made = variants(constants.other_end, op.Pack(list(parts), axis=1))
+    split_axes = [int(x.tensors[only(x, "Split").inputs[0]]) for x in made]
+    assert (-1, -1) in zip(split_axes, [only(x, "Pack").attrs["axis"] for x in made])
+
+
+def test_a_column_becomes_a_row():
+    made = variants(shapes.narrower_operand, op.AddV2(placeholder("x", [2, 3]), [[1.0], [2.0]]))
+    assert (1, 3) in [x.tensors[only(x, "AddV2").inputs[1]].shape for x in made]
+
+
 def test_a_shift_comes_before_a_scale():
     first, *_ = variants(operators.reordered, placeholder("x", [2]) * 2 + 3)
     assert [first.nodes[name].op for name in first.working] == ["AddV2", "Mul"]
@@ -135,7 +147,7 @@ def test_each_oddity_can_be_made_and_taken_away_again():
         "there is a control edge",
     ):
         odd = [each for each in made if fact in facts(each)][:3]
-        assert any(fact not in facts(x) for each in odd for x in plainer(each, MENU)), fact
+        assert any(fact not in facts(x) for each in odd for x in plainer(each)), fact
 
 
 def test_habits_can_be_switched_off():

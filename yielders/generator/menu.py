@@ -100,6 +100,7 @@ class Menu:
         self.numbers: Sequence[float] = ()
         self.dtypes = dtypes.DATA if types is None else tuple(map(dtypes.as_dtype, _names(types)))
         self.dtype_set = frozenset(self.dtypes)
+        self._dtypes_of: dict[str, list[DType]] = {}
         self.records = {record.name: record for record in _records(chosen)}
         self.allowed = {"Identity", *self.records}
         self.allowed.update(name for feature in self.features for name in FEATURES.get(feature, ()))
@@ -157,8 +158,11 @@ class Menu:
         return found - self.features
 
     def dtypes_of(self, record: Op) -> list[DType]:
-        allowed = self.dtype_set & self._takes.get(record.name, self.dtype_set)
-        return list(filter(allowed.__contains__, main_dtypes(record)))
+        if record.name not in self._dtypes_of:
+            known = record.signature.main_dtypes()
+            taken = self._takes.get(record.name, self.dtype_set)
+            self._dtypes_of[record.name] = [t for t in self.dtypes if t in known and t in taken]
+        return self._dtypes_of[record.name]
 
     def is_taken(self, form: Form) -> bool:
         """Whether the target has this op for this dtype, as far as that is known."""

@@ -62,7 +62,7 @@ def _other(d: Draft, node: Node, key: str) -> Any:
     if isinstance(value, int):
         if key.endswith("_mask"):
             return value ^ 1 << p.integer(0, max(rank - 1, 0))
-        return p.choice((value + 1, value - 1, 0, -1, *[respelled(value, rank)] * 2))
+        return p.choice((value + 1, value - 1, value * 2, 0, -1, *[respelled(value, rank)] * 2))
     if spec.kind != "list(int)":
         raise NoSite
     if key in WINDOWS:

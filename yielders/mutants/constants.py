@@ -73,18 +73,22 @@ def special_integer(d: Draft) -> None:
 
 
 def other_end(d: Draft) -> None:
-    """One node's axes are counted from the other end."""
-    by_attr = [(n, key) for n in d.computing for key in settings(n) if key in _AXES]
-    by_input = [(n, i) for n, i in d.edges if is_index(n, i) and argument(n, i).name in _AXES]
-    sites: list[tuple[Node, str | int]] = [*by_attr, *by_input]
-    node, where = d.pick(sites)
-    old = np.asarray(node.attrs[where] if isinstance(where, str) else d.values[node.inputs[where]])
+    """One node's axes are counted from the other end, or those of all nodes that have the same."""
+    axes: list[tuple[Node, str | int, Array]] = []
+    for node in d.computing:
+        axes += [(node, key, np.asarray(x)) for key, x in settings(node).items() if key in _AXES]
+    for node, i in d.edges:
+        if is_index(node, i) and argument(node, i).name in _AXES:
+            axes.append((node, i, d.values[node.inputs[i]]))
+    node, _, old = chosen = d.pick(axes)
     rank = max(d.rank(node), np.ndim(d.values.get(Ref(node.name), 0)))
-    new = np.where(old < 0, old + rank, old - rank).astype(old.dtype)
-    if isinstance(where, str):
-        d.put(with_attrs(node, **{where: tuple(new.tolist()) if new.ndim else int(new)}))
-    else:
-        d.rewire(node, where, d.adopt(d.p.constant(new, new.dtype)))
+    new = np.where(old < 0, old + rank, old - rank)
+    alike = [site for site in axes if np.array_equal(site[2], old)]
+    for node, where, was in alike if d.p.flip(0.4) else [chosen]:
+        if isinstance(where, str):
+            d.put(with_attrs(node, **{where: tuple(new.tolist()) if new.ndim else int(new)}))
+        else:
+            d.rewire(node, where, d.adopt(d.p.constant(new, was.dtype)))
 
 
 def near_integers(d: Draft, value: Array, rank: int) -> Array:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,8 +23,15 @@ from grapple.yielders.mutants.draft import Draft, NoSite
 Edit: TypeAlias = Callable[[Draft], object]
 
 
-def plainer(graph: Recorded, menu: Menu) -> Iterator[Recorded]:
-    """Those that are valid and run."""
+@cache
+def _menu(without: tuple[str, ...] = ()) -> Menu:
+    """No edit brings in bfloat16, which is slow to load."""
+    return Menu(types=dtypes.NUMPYS, without=without)
+
+
+def plainer(graph: Recorded, without: Iterable[str] = ()) -> Iterator[Recorded]:
+    """Those that are valid and run, and gain none of these features."""
+    menu = _menu(tuple(without))
     model = Draft(graph, menu, 0)
     edits = *_of_attrs(model), *_of_wiring(model), *_of_indices(model), *_of_data(model)
     return _edited(graph, menu, edits)
@@ -32,7 +39,7 @@ def plainer(graph: Recorded, menu: Menu) -> Iterator[Recorded]:
 
 def with_smaller_sizes(graph: Recorded) -> Iterator[Recorded]:
     """For a part of a real model. Sizes that differed still do."""
-    menu = Menu()
+    menu = _menu()
     sizes = {dim for x in constants.data(Draft(graph, menu, 0)).values() for dim in x.shape}
     free = [size for size in (4, 6, 8, 5, 9, 10, 12) if size not in sizes][:3]
     changes = ({old: new} for old in sorted(sizes, reverse=True) for new in free if old > 12)

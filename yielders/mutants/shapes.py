@@ -103,7 +103,8 @@ def one_axis(d: Draft) -> None:
     new = d.pick(n for n in (1, 1, 1, 2, old * 2, old + 1, -(-old // 2)) if n != old)
     for each in _inputs_like(d, ref):
         was = d.values[each].shape
-        resize(d, each, (*was[:axis], new, *was[axis + 1 :]))
+        size = was[axis] * 2 if new == old * 2 else new
+        resize(d, each, (*was[:axis], size, *was[axis + 1 :]))
 
 
 def other_rank(d: Draft) -> None:
@@ -117,14 +118,14 @@ def other_rank(d: Draft) -> None:
 def narrower_operand(d: Draft) -> None:
     """One operand of an elementwise op has to be broadcast: as a scalar, or along some axes."""
     ends = [(n, i) for n, i in d.edges if len(n.inputs) > 1 and ops.has(n.op, Trait.ELEMENTWISE)]
-    node, position = d.pick(end for end in ends if d.values[end[0].inputs[end[1]]].size > 1)
+    node, position = d.pick(end for end in ends if np.size(d.values.get(Ref(end[0].name), 0)) > 1)
     ref, p = node.inputs[position], d.p
     ref = d.nodes[ref.node].inputs[0] if d.nodes[ref.node].op == "EnsureShape" else ref
-    old = d.values[ref]
-    axis = p.choice((old.ndim - 1, p.integer(0, old.ndim - 1)))
-    but_one = (*old.shape[:axis], 1, *old.shape[axis + 1 :])
-    only_one = (*[1] * axis, old.shape[axis], *[1] * (old.ndim - 1 - axis))
-    shapes = (), but_one, but_one, only_one, only_one[axis:], old.shape[1:]
+    old, full = d.values[ref], d.values[Ref(node.name)].shape
+    axis = p.choice((len(full) - 1, p.integer(0, len(full) - 1)))
+    but_one = (*full[:axis], 1, *full[axis + 1 :])
+    only_one = (*[1] * axis, full[axis], *[1] * (len(full) - 1 - axis))
+    shapes = (), but_one, but_one, only_one, only_one[axis:], full[1:]
     shape = d.pick(shape for shape in shapes if shape != old.shape)
     if ref in d.leaves:
         resize(d, ref, shape)
