@@ -1,6 +1,6 @@
 """Chooses the trials, the most promising first."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, zip_longest
 from math import prod
@@ -50,9 +50,11 @@ class Trials:
             found = miner.hints.get(ref, {}) | found
         return values.fitting(sorted(found, key=found.__getitem__), dtype)
 
-    def _styled(self, style: Style, feed: Mapping[str, Array] | None = None) -> Trial:
+    def _styled(
+        self, style: Style, feed: Mapping[str, Array] | None = None, but: Container[str] = ()
+    ) -> Trial:
         feed = dict(feed or self.feed)
-        for name in self._open:
+        for name in (name for name in self._open if name not in but):
             is_integer = style.integers is not None and feed[name].dtype.kind in "iu"
             rows = self._miners[0].tables.get(parse_ref(name), 0) if is_integer else 0
             feed[name] = values.varied(feed[name], style, rows, self._rng)
@@ -131,7 +133,7 @@ class Trials:
         needed = [min(len(h), -(-len(h) // self.feed[n].size) + 2) for n, h in hints.items()]
         for turn in range(limit if at_random else min(max(needed, default=0), limit)):
             style = values.PLAIN if at_random else values.OTHER_SIGNS._replace(booleans=None)
-            feed, is_risky = self._styled(style).feed, False
+            feed, is_risky = self._styled(style, but=hints).feed, False
             for name, found in hints.items():
                 size = feed[name].size
                 is_mixed = size > 1 and turn * size < len(found)
@@ -163,7 +165,7 @@ class Trials:
                 new = {
                     n: values.with_nonfinite(self.feed[n], kinds, share, self._rng) for n in group
                 }
-                yield Trial(NONFINITE, self._styled(values.OTHER_SIGNS).feed | new)
+                yield Trial(NONFINITE, self._styled(values.OTHER_SIGNS, but=new).feed | new)
 
     def _stateful(self, free: Variables) -> Iterator[Trial]:
         changes, nodes = self._changes, self._graph.nodes

@@ -145,5 +145,5 @@ def with_nonfinite(value: Array, kinds: Sequence[float], share: float, rng: Rand
     """Ordinary values, of which a share, and at least one, is NaN or infinite."""
     flat = varied(value, PLAIN, 0, rng).ravel()
     places = rng.permutation(flat.size)[: max(int(flat.size * share), 1)]
-    flat[places] = np.resize(kinds, len(places))
+    flat.put(places, kinds)
     return flat.reshape(value.shape)
