@@ -206,6 +206,17 @@ def test_a_gross_fault_takes_few_probes_unless_something_cancels(y, ties, monkey
     assert modes.count(Mode.TIES) == ties
 
 
+@pytest.mark.parametrize(("factor", "kind"), [(1, "rounding"), (1.01, "value")])
+def test_elementwise_noise_counts_in_a_large_graph(factor, kind):
+    def graph(shift):
+        y = shift(placeholder("x", [8, 8])) @ np.eye(8, dtype=np.float32)
+        for _ in range(200):
+            y = op.Identity(y)
+        return item(op.Identity(y, name="y"))
+
+    assert verify(graph(lambda x: (x + 100.0) - 99.0), graph(lambda x: x + factor)).kind == kind
+
+
 def test_one_feed_that_rounding_throws_far_off_excuses_no_other_in_a_large_graph():
     def graph(cancels, rectify):
         a, x = placeholder("a", [4]), placeholder("x", [4])

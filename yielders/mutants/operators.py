@@ -15,7 +15,8 @@ from grapple.yielders.generator.values import Value
 from grapple.yielders.mutants.constants import near_integers
 from grapple.yielders.mutants.draft import Draft, NoSite
 
-_SLIDING = ("Conv2D", "DepthwiseConv2dNative", "AvgPool", "MaxPool")
+_POOLS = ("AvgPool", "MaxPool")
+_SLIDING = ("Conv2D", "DepthwiseConv2dNative", *_POOLS)
 
 
 def _grown(d: Draft, record: Op, x: Value, like: Value | None = None) -> list[Value]:
@@ -91,10 +92,10 @@ def same_window(d: Draft) -> None:
     node = d.pick(n for n in d.computing if n.op in _SLIDING and n.attrs["data_format"] == "NHWC")
     name = d.pick(name for name in (*_SLIDING, "Conv2DBackpropInput") if name != node.op)
     p, x, width = d.p, d.tensor(node.inputs[0]), d.values[Ref(node.name)].shape[-1]
-    window = node.attrs["ksize"][1:3] if "Pool" in node.op else d.values[node.inputs[1]].shape[:2]
+    window = node.attrs["ksize"][1:3] if node.op in _POOLS else d.values[node.inputs[1]].shape[:2]
     attrs = {key: node.attrs[key] for key in ("strides", "padding")}
     batch, *image, depth = x.value.shape
-    if "Pool" in name:
+    if name in _POOLS:
         y = p.call(name, x, ksize=(1, *window, 1), **attrs)
     elif name == "Conv2DBackpropInput":
         ends = window if attrs["padding"] == "VALID" else attrs["strides"][1:3]

@@ -1,8 +1,8 @@
 """Decides whether rounding explains the difference between two outcomes."""
 
 import math
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -37,6 +37,7 @@ _STAGES = (
     _Stage(64, SPREADS, math.inf, math.inf),
 )
 _TIE_PROBES, _FEW_TIE_PROBES = 48, 6
+_MAX_PARTIAL_PROBES = 4
 _FAR = 128  # allowances
 # What the new graph's own noise may explain, in rounding errors of the largest value. Winograd and
 # a stable softmax are off by a few, and the real faults that we know by 42 and more.
@@ -59,6 +60,9 @@ class Original(Protocol):
 
     def probe(self, mode: Mode, number: int) -> Outcome | None:
         """A disturbed outcome, or None if that run failed."""
+
+    def probe_sums(self, number: int) -> Outcome | None:
+        """A smooth probe that spares the elementwise ops, at half the cost."""
 
     def alternatives(self) -> list[Outcome | None]:
         """Other undisturbed outcomes that are just as right: under another order of racing ops."""
@@ -283,6 +287,27 @@ def _measure(
     suspects: list[_Suspect], base: Outcome, original: Original, hasty: bool = False
 ) -> None:
     """Sets each suspect's allowance, from as few probes as settle the matter."""
+    if original.is_large:  # Part of the noise is enough to accept, though never to convict.
+        for stage, spreads in _unsettled(suspects, base, original.probe_sums):
+            is_hopeless = any(np.mean(s.gap > s.allowance) > 1 / 4 for s in spreads)
+            if is_hopeless or stage.probes >= _MAX_PARTIAL_PROBES:
+                break
+        else:
+            return
+    for stage, spreads in _unsettled(suspects, base, partial(original.probe, Mode.SMOOTH)):
+        factor = stage.convicts_if_large if original.is_large else stage.convicts
+        far = {s: (s.gap > x.allowance(factor)) & (s.allowance > 0) for s, x in spreads.items()}
+        if hasty and any(mask.any() for mask in far.values()):
+            for suspect, mask in far.items():
+                suspect.allowance = spreads[suspect].allowance(SPREADS)
+                suspect.unsure = ~mask & ~np.isnan(suspect.gap)
+            return
+
+
+def _unsettled(
+    suspects: list[_Suspect], base: Outcome, probe: Callable[[int], Outcome | None]
+) -> Iterator[tuple[_Stage, dict[_Suspect, Spread]]]:
+    """Sets the allowances stage by stage, until they cover every gap."""
     spreads = {
         suspect: Spread(base[suspect.label])
         for suspect in suspects
@@ -292,7 +317,7 @@ def _measure(
     done = 0
     for stage in _STAGES if spreads else ():
         for number in range(done, stage.probes):
-            sample = original.probe(Mode.SMOOTH, number) or {}
+            sample = probe(number) or {}
             for suspect, spread in spreads.items():
                 spread.add(sample.get(suspect.label))
         done = stage.probes
@@ -300,13 +325,7 @@ def _measure(
             suspect.allowance = spread.allowance(stage.accepts)
         if not any((suspect.gap > suspect.allowance).any() for suspect in spreads):
             return
-        factor = stage.convicts_if_large if original.is_large else stage.convicts
-        far = {s: (s.gap > x.allowance(factor)) & (s.allowance > 0) for s, x in spreads.items()}
-        if hasty and any(mask.any() for mask in far.values()):
-            for suspect, mask in far.items():
-                suspect.allowance = spreads[suspect].allowance(SPREADS)
-                suspect.unsure = ~mask & ~np.isnan(suspect.gap)
-            return
+        yield stage, spreads
 
 
 def _allow_own_noise(
