@@ -154,8 +154,6 @@ def smaller_shapes(s: Recorded) -> Iterator[GrapplerItem]:
         if value.ndim and value.size:
             yield _with_leaves(s, {ref: value.reshape(-1)[:1].reshape(())})
             yield _with_leaves(s, {ref: value[0, ...]})
-            for axis in np.flatnonzero(np.array(value.shape) > 1):  # It may match only by chance.
-                yield _with_leaves(s, {ref: value.take([0], axis)})
 
 
 def plainer_values(s: Recorded) -> Iterator[GrapplerItem]:

@@ -128,7 +128,8 @@ def test_a_property_fails_on_a_reduced_item_and_replays_it():
         return raised.value.before
 
     small = failure(list(hypothesis.Phase)[:5])
-    assert len(small.graph.node) <= 5 and sum(x.size for x in small.feed.values()) <= 4
+    # A forgotten transpose gives wrong values only from a vector of 2 and a matrix of 2 by 2 on.
+    assert len(small.graph.node) <= 5 and sum(x.size for x in small.feed.values()) <= 6
     seen.clear()
     assert failure([hypothesis.Phase.reuse]) == small and len(seen) <= 3
 
