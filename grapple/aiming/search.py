@@ -224,10 +224,13 @@ class Search:
         return graph if graph.is_informative else None, "small", None
 
     def learn(self, pick: Pick, verdict: Verdict) -> None:
-        """Only what the pass got right is built on."""
+        """Only what the pass got right is built on, and examples."""
         graph, firing = pick.graph, pick.firing
-        if verdict.kind != "inconclusive":
-            self.note_uptake(pick, verdict.ok)
+        if verdict.kind != "inconclusive" and firing.report and firing.report.is_opaque:
+            self._note(uptake.news_of(self.corpus, graph or Recorded(pick.item), verdict.ok))
+        is_wrong_example = verdict.is_fault and pick.origin == "example" and firing.report
+        if is_wrong_example and graph is not None and _is_handy(graph):
+            self.keep(graph, firing.way, 0, is_right=False)
         if not firing.way or not verdict.ok:
             return
         if graph is not None and pick.origin == "mutant":
@@ -242,13 +245,9 @@ class Search:
         else:
             self._cut(pick)
 
-    def note_uptake(self, pick: Pick, is_accepted: bool) -> None:
-        if pick.firing.report is not None and pick.firing.report.is_opaque:
-            self._note(uptake.news_of(self.corpus, pick.graph or Recorded(pick.item), is_accepted))
-
-    def keep(self, graph: Recorded, way: str, share: int) -> None:
+    def keep(self, graph: Recorded, way: str, share: int, is_right: bool = True) -> None:
         way = self.corpus.key(way)
-        news = Corpus(ways=Counter({way: 0}), cleared=set(facts.facts(graph)))
+        news = Corpus(ways=Counter({way: 0}), cleared=set(facts.facts(graph) if is_right else ()))
         if data := _packed_if_small(graph):
             share = share or int(way not in self.corpus.items)
             news.items[way], news.firsts = [data], {data: share} if share else {}

@@ -205,8 +205,8 @@ def _screen(check: Check, search: Search, pick: Pick, sampled: bool, aims: bool)
     except (InvalidGraphError, FeedError) as error:
         return _skipped(error)
     first = outcome(item, result, check.engine)
-    if first.suspect:  # What a back end has never got right is as much of a waste.
-        search.note_uptake(pick, is_accepted=False)
+    if first.suspect:
+        search.learn(pick, result.verdict)
     if (known := narrowed(first)).repeats:
         return known
     screened = _confirmed(check, item, result, first, sampled)

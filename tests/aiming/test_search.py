@@ -186,3 +186,20 @@ def test_the_ops_that_a_user_chose_are_favoured_if_the_pass_names_none():
     assert favoured(Reading()) == set()
     assert favoured(Reading(), ops=["Erf", "Mul"]) == {"Erf", "Mul"}
     assert favoured(Reading(Counter(Erf=1)), ops=["Erf", "Mul"]) == {"Erf"}
+
+
+def shortcut():
+    (x,) = variables("x")
+    return rule("shortcut", op.Sqrt(op.Square(x)), x)
+
+
+def test_a_rule_that_is_wrong_on_its_own_example_is_still_aimed_at():
+    check = check_of(shortcut())
+    seeds = Seeds(RandomGraphYielder(), read(check.target.python()))
+    picks = [pick for pick, _ in islice(explored(Runner(check), seeds, Corpus()), 40)]
+    assert sum(bool(pick.firing.way) for pick in picks) >= 25
+
+
+def test_a_constant_is_no_trigger_if_an_input_of_its_value_fails_too():
+    runner, before = Runner(check_of(shortcut())), item(op.Sqrt(op.Square([-2.0])))
+    assert named(runner, before, runner.run(before).verdict, set())[1] is None

@@ -207,6 +207,9 @@ def other_index_type(d: Draft) -> None:
 
 
 def other_role(d: Draft) -> None:
+    switch_role(d.pick(d.leaves), d)
+
+
+def switch_role(ref: Ref, d: Draft) -> None:
     """A constant becomes an input, or an input a constant."""
-    ref, value = d.pick(d.leaves.items())
-    d.redirect(ref, d.adopt(d.p.builder.leaf(value.view(), constant=ref in d.feed)))
+    d.redirect(ref, d.adopt(d.p.builder.leaf(d.values[ref].view(), constant=ref in d.feed)))

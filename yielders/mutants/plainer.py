@@ -178,3 +178,5 @@ def _of_data(d: Draft) -> Iterator[Edit]:
                 tame = np.where(np.isfinite(x), x, 1.5).astype(x.dtype)
                 changed = [y for y in (tame, np.abs(tame)) if not np.array_equal(x, y)]
             yield from (partial(_set, {ref: np.asarray(y)}) for y in changed)
+            # A value that goes wrong when it is fed too is no oddity of the graph.
+            yield from [partial(constants.switch_role, ref)] * bool(changed)
