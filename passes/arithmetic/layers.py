@@ -4,6 +4,7 @@ import numpy as np
 
 from grapple.expr import Expr, const, op, placeholder
 from grapple.model import dtypes
+from grapple.ops.shapes import size_of
 from grapple.passes.arithmetic.terms import reapply
 from grapple.passes.constfold.folding import has_subnormals
 from grapple.passes.engine.matching import Value, constants, variables
@@ -34,8 +35,10 @@ def _shrinks_a_little(scale: Value) -> bool:
     return scale.rank == 0 and bool(2**-10 <= abs(scale.value) <= 1)
 
 
-def _looked_up_directly(root: Value, table: Value, ids: Value) -> Expr:
-    return reapply(root, table, ids)
+def _looked_up_directly(root: Value, table: Value, ids: Value) -> Expr | None:
+    """A gather of empty rows checks no index, and a segment reduction checks them all."""
+    has_elements = table.shape is not None and size_of(table.shape[1:])
+    return reapply(root, table, ids) if has_elements else None
 
 
 def _without_casts(root: Value, source: np.dtype[np.generic]) -> Expr | None:

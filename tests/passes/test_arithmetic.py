@@ -18,7 +18,7 @@ OPEN = placeholder("open", [None, 3], value=np.ones((1, 3), np.float32))
 EMPTY = placeholder("empty", [0, 3])
 CUBE = placeholder("cube", [2, 3, 3])
 IMAGE = placeholder("image", [1, 2, 2, 3])
-TABLE = placeholder("table", [4, 3])
+TABLE, NO_COLUMNS = placeholder("table", [4, 3]), placeholder("table", [4, 0])
 IDS = placeholder("ids", value=[1, 0, 1, 2])
 SEGMENTS = const([0, 0, 1, 1])
 DISTINCT, OTHER = op.Unique(IDS), op.Unique(const([5, 6, 6, 5]))
@@ -126,9 +126,13 @@ NEAR_MISSES = {
     "scale-into-conv": [convolve(IMAGE * 3), convolve(IMAGE * 0.01, weight=1e-37)],
     "any-scale-into-conv": [convolve(IMAGE * [1, 2, 3]), convolve(IMAGE * 0)],
     "embedding-lookup": [
-        op.SparseSegmentSum(op.GatherV2(TABLE, DISTINCT[0], 1), DISTINCT[1], SEGMENTS)
+        op.SparseSegmentSum(op.GatherV2(TABLE, DISTINCT[0], 1), DISTINCT[1], SEGMENTS),
+        op.SparseSegmentSum(op.GatherV2(NO_COLUMNS, DISTINCT[0], 0), DISTINCT[1], SEGMENTS),
     ],
-    "embedding-lookup-v1": [op.SparseSegmentSum(op.Gather(TABLE, DISTINCT[0]), OTHER[1], SEGMENTS)],
+    "embedding-lookup-v1": [
+        op.SparseSegmentSum(op.Gather(TABLE, DISTINCT[0]), OTHER[1], SEGMENTS),
+        op.SparseSegmentSum(op.Gather(NO_COLUMNS, DISTINCT[0]), DISTINCT[1], SEGMENTS),
+    ],
     "widened-segment-indices": [
         op.SparseSegmentSum(TABLE, op.Cast(op.Cast(IDS, DstT="int64"), DstT="int32"), SEGMENTS)
     ],
