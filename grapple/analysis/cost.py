@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 from math import prod
+from typing import Any
 
 from grapple import limits, ops
 from grapple.errors import InvalidGraphError, LimitError
@@ -29,13 +31,13 @@ def check_constants(graph: GraphDef) -> None:
         )
 
 
-def excess(nodes: Iterable[Node], statics: dict[Ref, Static]) -> str:
+def excess(nodes: Iterable[Node], statics: dict[Any, Static]) -> str:
     """What running these nodes once would take too much of. An unknown size counts as 1."""
     memory, work, most = 0, 0, (0, "")
     for node in nodes:
-        if (output := statics.get(Ref(node.name))) is None or not output.shape:
+        if (output := statics.get((node.name, 0))) is None or not output.shape:
             continue
-        size = prod([dim or 1 for dim in output.shape]) * (0 not in output.shape)
+        size = _size(output.shape)
         memory += size * (output.dtype.itemsize if output.dtype else 1)
         if size > 1024 and (cost := _work(node, size, statics)):
             work, most = work + cost, max(most, (cost, str(node)))
@@ -47,6 +49,11 @@ def excess(nodes: Iterable[Node], statics: dict[Ref, Static]) -> str:
     if memory > limits.MAX_TOTAL_BYTES:
         return f"a run makes {memory:,} bytes, over the limit of {limits.MAX_TOTAL_BYTES:,}"
     return ""
+
+
+@lru_cache(maxsize=1024)
+def _size(shape: tuple[int | None, ...]) -> int:
+    return prod([1 if dim is None else dim for dim in shape])
 
 
 def _work(node: Node, size: int, statics: dict[Ref, Static]) -> int:

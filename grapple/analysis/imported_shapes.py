@@ -5,6 +5,7 @@ and a variable's declared shape. And it must never know more than TensorFlow, or
 node that TensorFlow takes and that no run needs.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -63,28 +64,30 @@ class _Calls:
 
 
 def _statics(nodes: Nodes, arguments: dict[str, Shape], calls: _Calls) -> dict[Ref, Static]:
-    known: dict[Any, Static] = {}
-
-    def lookup(ref: Ref) -> Static:
-        return known.get(ref, UNKNOWN)
-
+    known: dict[Any, Static] = defaultdict(lambda: UNKNOWN)
+    # A large graph has the same layers again and again. Equal statics are one object, as a key.
+    repeats: dict[object, list[Static]] = {}
+    interned: dict[Static, Static] = {}
     for node in topological(nodes):
-        if node.attrs.ports is None:
+        attrs = node.attrs
+        if attrs.ports is None:
             continue
-        if node.inputs and "dtype" in node.attrs:
+        if "dtype" in attrs and node.inputs:
             _check_handle(node, nodes[node.inputs[0].node])
-        value = node.attrs["value"] if node.op == "Const" else None
-        if type(value) is np.ndarray:
+        if node.op == "Const" and type(value := attrs["value"]) is np.ndarray:
             outputs = [Static(value.dtype, value.shape, value)]
         elif node.name in arguments:
-            outputs = [Static(node.attrs["dtype"], arguments[node.name])]
+            outputs = [Static(attrs["dtype"], arguments[node.name])]
         else:
-            inputs = input_statics(node, nodes, lookup)
-            outputs = _outputs(node, *node.attrs.ports, inputs)
-            if node.op in PLAIN_CALLS and not node.attrs.get("_disable_call_shape_inference"):
-                shapes = calls.results(node.attrs["f"], tuple(x.shape for x in inputs))
-                outputs = list(map(Static, node.attrs.ports[1], shapes)) or outputs
-        if "_output_shapes" in node.attrs:
+            inputs = input_statics(node, nodes, known.__getitem__)
+            if (key := (id(attrs), *map(id, inputs))) not in repeats:
+                found = _outputs(node, *attrs.ports, inputs)
+                repeats[key] = list(map(interned.setdefault, found, found))
+            outputs = repeats[key]
+            if node.op in PLAIN_CALLS and not attrs.get("_disable_call_shape_inference"):
+                shapes = calls.results(attrs["f"], tuple(x.shape for x in inputs))
+                outputs = list(map(Static, attrs.ports[1], shapes)) or outputs
+        if "_output_shapes" in attrs:
             outputs = _with_stated_shapes(node, outputs)
         for port, static in enumerate(outputs):
             known[node.name, port] = static

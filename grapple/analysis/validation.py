@@ -35,7 +35,7 @@ from grapple.model.nodes import (
 )
 from grapple.model.order import needed_nodes, topological
 from grapple.ops import Trait
-from grapple.ops.forms import checked_ports, read_form
+from grapple.ops.forms import checked_ports, read_node
 from grapple.ops.record import REGISTRY
 from grapple.protos import GraphDef
 
@@ -51,7 +51,7 @@ class CheckedGraph:
     def __init__(self, graph: GraphDef) -> None:
         self.library = Library(graph.library)
         with bulk(len(graph.node)):
-            self.nodes = decode_nodes(graph, read_form)
+            self.nodes = decode_nodes(graph, read_node)
             self.types = check_nodes(self.nodes, self.library)
             check_annotations(self.nodes, graph.versions)
             self._imported = imported_statics(self.nodes, self._checked_body)
@@ -149,11 +149,10 @@ def check_nodes(nodes: Nodes, library: Library) -> OutputTypes:
                 raise InvalidGraphError("it has no op")
             ports = node.attrs.ports or checked_ports(node.attrs)
             types[name] = ports[1] if ports else None
-        registry = ops.all_ops()
         for node in nodes.values():
             if node.attrs.ports is None:
                 continue
-            record = registry[node.op]
+            record = REGISTRY[node.op]
             _check_inputs(node, node.attrs.ports[0], types)
             if not record.pure:
                 _check_use_of_state(node, record, nodes, library)
@@ -166,14 +165,14 @@ def _check_inputs(node: Node, expected: list[DType], types: OutputTypes) -> None
     if len(expected) != len(node.inputs):
         raise InvalidGraphError(f"it takes {len(expected)} inputs, but has {len(node.inputs)}")
     for ref, wanted in zip(node.inputs, expected):
-        given = types[ref[0]]
+        given, port = types[ref[0]], ref[1]
         if given is None:
             continue
-        if ref[1] >= len(given):
+        if port >= len(given):
             raise InvalidGraphError(f"it reads {str(ref)!r}, of {len(given)} outputs")
-        if given[ref[1]] != wanted:
+        if given[port] is not wanted and given[port] != wanted:
             raise InvalidGraphError(
-                f"its input {str(ref)!r} is {dtypes.name(given[ref[1]])}, "
+                f"its input {str(ref)!r} is {dtypes.name(given[port])}, "
                 f"but must be {dtypes.name(wanted)}"
             )
 

@@ -62,8 +62,7 @@ class ReferenceEngine:
         key = tuple(fetches), tuple(targets), writes_first
         if key not in self._requests:
             item = self.item
-            enqueues = [name for runner in item.queue_runners for name in runner.enqueue_op_name]
-            later = [*item.init_ops, *item.fetch, *enqueues]
+            later = [*item.supporting_ops(), *item.fetch]
             self._requests[key] = Request(self.program, item.feed | self._assets, *key, later)
         return self._requests[key]
 

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import count
 from operator import itemgetter
 from typing import Any, TypeAlias
 
@@ -34,12 +35,12 @@ from grapple.model.order import (
     reachable,
 )
 from grapple.ops import Op, Trait
+from grapple.ops.forms import bound_kernel
 
 _FRAMING = ENTERS | EXITS | NEXT_ITERATIONS
 _PASSING = frozenset({"Enter", "Exit", "NextIteration", "LoopCond"})
 _FLOW, _WRITES = Trait.FLOW, Trait.WRITES
 _LATE = Trait.WRITES | Trait.CALLS
-_SPECIAL = Trait.STATEFUL | Trait.CALLS | Trait.FLOW
 
 
 @dataclass(slots=True, eq=False)
@@ -111,22 +112,24 @@ class Planner:
         self._types = types
         self._resolve = resolve
         self._writes_first = writes_first
-        self._slot: dict[tuple[str, int], int] = {ref: i for i, ref in enumerate(feeds)}
+        self._new_slot = count().__next__
+        slots: dict[tuple[str, int], int] = defaultdict(self._new_slot)
+        self._slot_of = slots.__getitem__
+        self._constants = dict.fromkeys(map(self._slot_of, feeds))  # by slot; a feed has none yet
         self._fed = set(feeds)
         self._guarded: set[str] = set()
         self._referring: set[str] = set()  # the nodes that give references
         # A control edge from a fed Placeholder is met by the feed. Any other fed node still runs.
         self._met = {ref.node for ref in feeds if ops.has(nodes[ref.node].op, Trait.INPUT)}
-        self._slots: list[Any] = [None] * len(feeds)
         self._handles: list[Step] = []
 
     def plan(self, fetches: Sequence[Ref], targets: Sequence[str]) -> Plan:
         roots = [ref.node for ref in fetches if ref not in self._fed]
         roots += [name for name in targets if name not in self._met]
         order = postorder(roots, self._forward_needs)
-        if any(self._nodes[name].op in MERGES for name in order):
+        if not MERGES.isdisjoint([self._nodes[name].op for name in order]):
             order = postorder(reachable(roots, self._needs), self._forward_needs)
-        resolved = [self._resolve(self._nodes[name]) for name in order]
+        resolved = list(map(self._resolve, map(self._nodes.__getitem__, order)))
         steps: dict[str, Step] = {}
         for node, op in resolved:
             if op.has(_FLOW) or (
@@ -147,7 +150,8 @@ class Planner:
         fetch_is_ref = [
             ref not in self._fed and is_ref(self._nodes[ref.node], ref.port) for ref in fetches
         ]
-        return Plan(units, self._handles, self._slots, fetch_slots, fetch_is_ref, needs)
+        slots = list(map(self._constants.get, range(self._new_slot())))
+        return Plan(units, self._handles, slots, fetch_slots, fetch_is_ref, needs)
 
     def _steps_before(self, steps: dict[str, Step], unit: Any) -> list[Unit]:
         return [steps[name] for name in self._needs(unit.node.name) if name in steps]
@@ -158,20 +162,9 @@ class Planner:
         return [other for other in names if other not in self._met] if node.controls else names
 
     def _forward_needs(self, name: str) -> list[str]:
-        names = self._needs(name)
-        if self._nodes[name].op in MERGES:
-            return [other for other in names if self._nodes[other].op not in NEXT_ITERATIONS]
-        return names
-
-    def _new_slot(self) -> int:
-        self._slots.append(None)
-        return len(self._slots) - 1
-
-    def _slot_of(self, key: tuple[str, int]) -> int:
-        slot = self._slot.get(key)
-        if slot is None:
-            slot = self._slot[key] = self._new_slot()
-        return slot
+        if self._nodes[name].op not in MERGES:
+            return self._needs(name)
+        return [n for n in self._needs(name) if self._nodes[n].op not in NEXT_ITERATIONS]
 
     def _step(self, node: Node, op: Op) -> Step | None:
         name, signature, slot_of = node.name, op.signature, self._slot_of
@@ -187,7 +180,7 @@ class Planner:
                 )
             if not node.controls:
                 if (name, 0) not in self._fed:
-                    self._slots[slot_of((name, 0))] = value
+                    self._constants[slot_of((name, 0))] = value
                 return None
         elif node.op in PLACEHOLDERS:
             raise FeedError(f"{node} needs a feed; give one with --feed FILE.npz")
@@ -195,9 +188,10 @@ class Planner:
         for port in range(len(types)):
             outputs.append(self._new_slot() if (name, port) in self._fed else slot_of((name, port)))
         inputs = list(map(slot_of, node.inputs))
-        kernel = op.flat(op.kernel, node.attrs)
-        plain = signature.one_output and not (op.wants_context or op.has(_SPECIAL))
-        step = Step(node, op, kernel, inputs, outputs, types, plain, _gatherer(inputs))
+        kernel = bound_kernel(op, node.attrs)
+        step = Step(node, op, kernel, inputs, outputs, types, op.is_plain, _gatherer(inputs))
+        if op.is_plain and not (self._referring or self._guarded):
+            return step
         if signature.ref_outputs:
             self._referring.add(name)
         if node.op in VARIABLES and not node.controls:

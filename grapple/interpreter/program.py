@@ -16,6 +16,7 @@ from grapple.model.nodes import Node, Nodes, Ref
 from grapple.model.order import needed_nodes
 from grapple.ops import Op
 from grapple.ops.forms import complete
+from grapple.ops.record import REGISTRY
 from grapple.protos import GraphDef
 
 
@@ -82,6 +83,8 @@ class Program(CheckedGraph):
 
 
 def _resolve(library: Library, node: Node) -> tuple[Node, Op]:
+    if node.attrs.ports and node.op not in library.overridden:  # It has been checked.
+        return node, REGISTRY[node.op]
     node = library.as_call(node)
     record = library.record(node)
     attrs = complete(node.attrs, record)

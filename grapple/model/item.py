@@ -48,6 +48,11 @@ class GrapplerItem:
         inputs = [name for found in signatures for name in serving.tensor_names(found.inputs)]
         return [*self.feed, *inputs, *serving.asset_files(self.meta)]
 
+    def supporting_ops(self) -> list[str]:
+        """What a run needs beside the fetches: the init ops, and the queue runners' enqueue ops."""
+        enqueues = [name for runner in self.queue_runners for name in runner.enqueue_op_name]
+        return [*self.init_ops, *enqueues]
+
     def named_nodes(self) -> set[str]:
         """The nodes that the item itself refers to."""
         names = [*self.fetch, *self.served(), *self.fed_tensors(), *self.init_ops, *self.keep_ops]

@@ -60,7 +60,8 @@ class Form(dict[str, Any]):
         super().__init__(attrs)
         self.op, self.proto = op, proto
         self.ports: Ports | None = None  # the dtypes of the inputs and outputs, once it is checked
-        self.kernel: Any = None  # with the attrs bound
+        # The kernel that last ran it, and the same with the attrs bound.
+        self.kernel: tuple[object, Callable[..., Any]] | None = None
         self._key: Any = None
         value = attrs.get("value")
         if type(value) is np.ndarray and value.flags.writeable:
@@ -174,13 +175,13 @@ def decode_node(proto: NodeDef, decode: Callable[[NodeDef], Form] = decode_form)
     return Node(proto.name, proto.op, tuple(inputs), attrs, tuple(controls), proto.device)
 
 
-def decode_nodes(graph: GraphDef, decode: Callable[[NodeDef], Form] = decode_form) -> Nodes:
+def decode_nodes(graph: GraphDef, decode: Callable[[NodeDef], Node] = decode_node) -> Nodes:
     if len(graph.node) > MAX_NODES:
         raise LimitError(f"the graph has {len(graph.node):,} nodes; the limit is {MAX_NODES:,}")
     legacy = graph.versions.producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
     nodes: Nodes = {}
     for proto in graph.node:
-        node = decode_node(proto, decode)
+        node = decode(proto)
         if node.name in nodes:
             raise InvalidGraphError(f"two nodes are named {node.name!r}")
         if legacy and node.op == "Placeholder":

@@ -1,6 +1,6 @@
 """Walks over nodes. None recurses, so the depth of a graph doesn't matter."""
 
-from collections.abc import Callable, Container, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Set
 from typing import TypeVar
 
 from grapple.errors import InvalidGraphError
@@ -90,9 +90,11 @@ def topological(nodes: Mapping[str, Node]) -> list[Node]:
     return [nodes[name] for name in order]
 
 
-def awaited_by(node: Node, fed: Container[Ref] = ()) -> list[str]:
+def awaited_by(node: Node, fed: Set[Ref] = frozenset()) -> list[str]:
     """The nodes that run before this one does. A feed cuts an edge."""
-    return [*(ref[0] for ref in node.inputs if ref not in fed), *node.controls]
+    if fed.isdisjoint(node.inputs):
+        return node.predecessors()
+    return [ref.node for ref in node.inputs if ref not in fed] + list(node.controls)
 
 
 def needed_nodes(

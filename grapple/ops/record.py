@@ -154,6 +154,12 @@ class Op:
         return self.has(Trait.STATEFUL) and not self.has(Trait.CALLS)
 
     @cached_property
+    def is_plain(self) -> bool:
+        """Whether its kernel is a function of arrays to one array, and needs nothing of a run."""
+        is_special = self.wants_context or self.has(Trait.STATEFUL | Trait.CALLS | Trait.FLOW)
+        return self.signature.one_output and not (is_special or self.signature.ref_outputs)
+
+    @cached_property
     def blocks(self) -> bool:
         return self.has(Trait.BLOCKS)
 

@@ -13,9 +13,10 @@ from grapple.passes import Report
 from grapple.targets import crashes
 from grapple.targets.protocol import Target
 from grapple.targets.worker import OUT_OF_TIME, Died, Worker, announce, in_worker
+from grapple.verifier.changes import is_same, is_set_up_alike
 from grapple.verifier.options import Options
 from grapple.verifier.verdict import Verdict
-from grapple.verifier.verification import if_original_runs, is_same
+from grapple.verifier.verification import if_original_runs
 
 DEFAULT_SECONDS = 600.0  # for one run of a target, outside a campaign
 JUDGE_PATIENCE = 30  # The time limit is the target's. Judging its result may take longer.
@@ -116,7 +117,7 @@ def is_rewritten(before: GrapplerItem, after: GrapplerItem) -> bool:
     return (
         any(old.get(node.name) != node for node in after.graph.node)
         or before.graph.library.function != after.graph.library.function
-        or not is_same(before, replace(after, graph=before.graph))
+        or not is_set_up_alike(before, after)
     )
 
 

@@ -17,6 +17,7 @@ from grapple.model.item import GrapplerItem
 from grapple.model.nodes import Node, Nodes, Ref
 from grapple.model.order import needed_nodes, reachable
 from grapple.ops import Trait
+from grapple.verifier.outcomes import are_same
 
 # A node's function, which is "" for the graph itself, and its name.
 Place: TypeAlias = tuple[str, str]
@@ -28,8 +29,7 @@ class Outline:
 
     def __init__(self, item: GrapplerItem, graph: CheckedGraph) -> None:
         self.graph = graph
-        enqueues = [name for runner in item.queue_runners for name in runner.enqueue_op_name]
-        needed = needed_nodes(graph.nodes, [*item.fetch, *item.init_ops, *enqueues], item.feed)
+        needed = needed_nodes(graph.nodes, [*item.fetch, *item.supporting_ops()], item.feed)
         self.scopes: dict[str, Nodes] = {"": {name: graph.nodes[name] for name in needed}}
         self.bodies: dict[str, Body] = {}
         self.callers: dict[str, list[Place]] = defaultdict(list)
@@ -146,6 +146,20 @@ class Changes:
                 form = node.attrs["dtype"] if node.op == "Const" else node.attrs.key
                 found.add((side, form, *(other and other.op for other in others)))
         return found
+
+
+def is_same(before: GrapplerItem, after: GrapplerItem) -> bool:
+    return before.graph == after.graph and is_set_up_alike(before, after)
+
+
+def is_set_up_alike(before: GrapplerItem, after: GrapplerItem) -> bool:
+    return (
+        (before.fetch, before.init_ops) == (after.fetch, after.init_ops)
+        and before.assets == after.assets
+        and before.queue_runners == after.queue_runners
+        and are_same(before.variables, after.variables)
+        and all(map(are_same, before.table_parts(), after.table_parts()))
+    )
 
 
 def _gives_truth(node: Node) -> bool:

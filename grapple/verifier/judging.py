@@ -1,6 +1,7 @@
 """The verdict on one trial."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
@@ -29,8 +30,17 @@ from grapple.verifier.declarations import Declarations
 from grapple.verifier.divergence import Divergence, first_divergence
 from grapple.verifier.effects import Trace, lost_order, lost_print
 from grapple.verifier.feeds.trials import NONFINITE
+from grapple.verifier.focus import Focus
 from grapple.verifier.options import Options
-from grapple.verifier.outcomes import OWN, Label, Outcome, Trial, is_informative, same_bits
+from grapple.verifier.outcomes import (
+    OWN,
+    Label,
+    Outcome,
+    Trial,
+    are_same,
+    is_informative,
+    same_bits,
+)
 from grapple.verifier.rounding.comparison import compare, distance
 from grapple.verifier.rounding.provenance import Region
 from grapple.verifier.rounding.ranges import is_at_the_edge
@@ -59,6 +69,7 @@ class Judge:
         self._branches = original.branches or rewritten.branches
         # Of the first informative feeds. Without branches, all feeds take that same path.
         self.traces: tuple[Trace | None, Trace | None] | None = None
+        self._first_identical: Verdict | None = None
         self._regions: list[Region] | None = None
         # In a large graph, the largest relative difference of each output that probes explained.
         self._usual: dict[Label, float] = {}
@@ -67,10 +78,26 @@ class Judge:
     def changes(self) -> Changes:
         return Changes(self.original.outline, self.rewritten.outline)
 
+    def only(self, focus: Focus) -> "Judge":
+        """A judge of that part. It doesn't explain a fault, which has to be shown on the whole."""
+        part = copy(self)
+        part.original, part.rewritten = (
+            side.only(focus.fetch, focus.needs_state) for side in (self.original, self.rewritten)
+        )
+        part._options = replace(self._options, explain=False)
+        return part
+
     def verdict(self, kind: str, message: str, trial: Trial, **details: Any) -> Verdict:
         details |= {"trial": trial.label, "feed": trial.feed, "variables": dict(trial.variables)}
         steps = trial.steps if trial.steps > STEPS else 0
         return Verdict(kind, message, self._options.tolerate, steps=steps, **details)
+
+    def _identical(self, trial: Trial) -> Verdict:
+        """Nearly every trial ends so, and only the first of them is ever reported."""
+        if self._first_identical is None:
+            message = "every output has the same bits"
+            self._first_identical = self.verdict("identical", message, trial)
+        return self._first_identical
 
     def _reruns(self, trial: Trial, trace: Trace | None) -> tuple[Reruns, Reruns]:
         @cache
@@ -99,7 +126,8 @@ class Judge:
                 return (*self.original.run(attempt, traced), attempt)
             except RunError:
                 steps = steps - 1 if steps <= STEPS else steps // 2
-        return (*self.original.run(trial._replace(steps=1), traced), trial._replace(steps=1))
+        trial = trial if trial.steps == 1 else trial._replace(steps=1)
+        return (*self.original.run(trial, traced), trial)
 
     def trial(self, trial: Trial, watcher: Observer | None = None) -> Judged:
         """`watcher` sees the new graph run."""
@@ -118,7 +146,7 @@ class Judge:
             rewritten.loop_limit = 2 * original.loop_limit
         informative = is_informative(before, zeros_count=is_own)
         stand_ins = self.traces or (None, None)
-        old, new = self._reruns(trial, old_trace or stand_ins[0])
+        reruns = partial(self._reruns, trial, old_trace or stand_ins[0])
         try:
             after, new_trace = (
                 (before, old_trace)
@@ -126,11 +154,14 @@ class Judge:
                 else rewritten.run(trial, traced, watcher)
             )
         except GrappleError as error:
-            return Judged(self._rewrite_failed(error, trial, old), informative)
+            return Judged(self._rewrite_failed(error, trial, reruns()[0]), informative)
         if informative and not self.traces:
             self.traces = old_trace, new_trace
         if old_trace and new_trace and (lost := lost_order(old_trace, new_trace)):
             return Judged(self.verdict("effect", lost[0], trial, lost_edge=lost[1:]), informative)
+        if not traced and are_same(before, after):
+            return Judged(self._identical(trial), informative)
+        old, new = reruns()
         verdict = self._compare(
             before, after if is_own else _leniently(before, after), old, new, trial
         )
@@ -262,7 +293,7 @@ class Judge:
         differing = [k for k, x in before.items() if k in after and not same_bits(x, after[k])]
         if before.keys() == after.keys():
             if not differing:
-                return self.verdict("identical", "every output has the same bits", trial)
+                return self._identical(trial)
             is_slight = trial.label != OWN and self._options.tolerate != "exact"
             if is_slight and all(_is_last_bits(before[label], after[label]) for label in differing):
                 return self.verdict("rounding", f"{differing[0]} differs in its last bits", trial)
@@ -282,7 +313,7 @@ class Judge:
         if agree and (missing := self._missing(before, after, trial)):
             return self.verdict(*missing, trial)
         if found is None:
-            return self.verdict("identical", "every output has the same bits", trial)
+            return self._identical(trial)
         kind, label = found.kind, found.label
         if kind == "rounding" and self.original.is_large:
             for other in differing:

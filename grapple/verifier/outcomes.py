@@ -4,7 +4,7 @@ import cmath
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from types import MappingProxyType
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -79,6 +79,12 @@ def same_bits(a: Array, b: Array) -> bool:
         return False
     a, b = as_reals(a), as_reals(b)
     return bool(np.all((np.isnan(a) & np.isnan(b)) | ((a == b) & (np.signbit(a) == np.signbit(b)))))
+
+
+def are_same(before: Mapping[Any, Array], after: Mapping[Any, Array]) -> bool:
+    return before.keys() == after.keys() and all(
+        map(same_bits, before.values(), map(after.__getitem__, before))
+    )
 
 
 def as_reals(x: Array) -> Array:

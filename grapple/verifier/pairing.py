@@ -54,8 +54,7 @@ def _members(item: GrapplerItem, graph: CheckedGraph) -> list[_Member]:
     inner = [node for node in bodies if _is_unseeded(node, graph.library)]
     members = []
     if kinds:
-        enqueues = [name for runner in item.queue_runners for name in runner.enqueue_op_name]
-        roots = [*item.fetch, *item.init_ops, *enqueues]
+        roots = [*item.fetch, *item.supporting_ops()]
         needed = needed_nodes(graph.nodes, roots, item.feed)
         starts = [*(parse_ref(name).node for name in roots), *needed]
         order = postorder([*starts, *kinds], lambda name: forward_predecessors(nodes[name], nodes))

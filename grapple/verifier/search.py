@@ -24,6 +24,7 @@ from grapple.model.order import MERGES, VARIABLES, needed_nodes
 from grapple.ops import Trait
 from grapple.verifier.feeds.boundaries import near_boundaries
 from grapple.verifier.feeds.trials import NONFINITE, Trials
+from grapple.verifier.focus import focus_of
 from grapple.verifier.judging import Judge, Judged
 from grapple.verifier.options import Options
 from grapple.verifier.outcomes import OWN, Trial, same_bits
@@ -40,6 +41,7 @@ class Search:
     def __init__(self, original: Subject, rewritten: Subject, options: Options) -> None:
         self._original, self._rewritten, self._options = original, rewritten, options
         self._judge = Judge(original, rewritten, options)
+        self._screen = self._judge  # of the part that can differ, once that is all that is left
         graph, replay = original.graph, options.replay
         feed = {
             name: graph.feed_value(parse_ref(name), v) for name, v in original.item.feed.items()
@@ -82,12 +84,22 @@ class Search:
                 notes = [f"the original refuses the item's own feeds: {first.refusal}"]
                 if _is_final(verdict) or not self._passed:
                     return verdict
+            self._narrow(trials)
             for trial in islice(self._trials(trials), self._effort()):
                 found = self._try_mending(trial, trials.feed).verdict
                 if _is_final(found):
                     return found
                 verdict = found if found.is_fault and not verdict.is_fault else verdict
         return self._summed_up(notes) if verdict.ok else verdict
+
+    def _narrow(self, trials: Trials) -> None:
+        original, rewritten = self._original, self._rewritten
+        # Another engine may pick its kernels by an op's neighbours.
+        if self._saw_something and original.is_interpreted and not rewritten.is_opaque:
+            focus = focus_of(original, rewritten)
+            trials.vary_only(focus.feeds)
+            if focus.fetch != original.item.fetch or original.has_state > focus.needs_state:
+                self._screen = self._judge.only(focus)
 
     def _effort(self) -> int | None:
         history, most = self._options.history, self._options.extra_feeds
@@ -121,7 +133,8 @@ class Search:
             inner = [n for (scope, _), n in changes.before if scope]
             affected = [*map(nodes.__getitem__, changes.affected), *inner]
             if deciding := {node.name for node in affected if _decides(node)}:
-                yield from near_boundaries(self._original, deciding, [t for t, _ in self._passed])
+                tried = [trial for trial, _ in self._passed]
+                yield from near_boundaries(self._screen.original, deciding, tried)
 
     def _try(self, trial: Trial) -> Judged:
         if trial.label != OWN and self._is_unbounded:
@@ -132,7 +145,9 @@ class Search:
             progress.note(
                 f"verifying: {len(self._passed)} sets of feeds agree; next, {trial.label}"
             )
-        found = self._judge.trial(trial, self._watch if self._unrun else None)
+        found = self._screen.trial(trial, self._watch if self._unrun else None)
+        if found.verdict.is_fault and self._screen is not self._judge:
+            found = self._judge.trial(trial)  # The rest may refuse these feeds.
         if found.verdict.ok:
             self._passed.append((trial, found.verdict))
             self._saw_something |= found.informative
@@ -157,13 +172,13 @@ class Search:
 
     def _is_safe(self, trial: Trial) -> bool:
         """Only the interpreter keeps to a budget, and survives every input."""
-        original, tape = self._original, Tape()
+        original = self._original
         is_risky = trial.is_risky or (self._is_unbounded and trial.label == NONFINITE)
         if original.is_interpreted or trial.label == OWN or not (is_risky or self._is_unbounded):
             return True
         if is_risky and original.has_unknown_ops:
             return False
-        outcome = original.attempt(trial._replace(steps=1), tape)
+        outcome = original.attempt(trial._replace(steps=1), tape := Tape())
         return bool(outcome) and not (is_risky and tape.undefined)
 
     @cached_property

@@ -61,11 +61,13 @@ class Subject:
         self.has_unknown_ops = not all(map(ops.find, names))
         self.is_large = count_nodes(item.graph) >= _LARGE  # Each run then counts.
 
-    def only(self, fetch: str) -> "Subject":
-        """The same graph on the reference engine, for one fetch that needs no state."""
+    def only(self, fetch: list[str], with_state: bool = False) -> "Subject":
+        """The same graph on the reference engine, for some of its fetches."""
         part = copy(self)
-        part.item = replace(self.item, fetch=[fetch], init_ops=[], queue_runners=[], variables={})
-        part.is_large = False
+        part.item = replace(self.item, fetch=fetch)
+        if not with_state:
+            part.item = replace(part.item, init_ops=[], queue_runners=[], variables={}, tables={})
+            part.has_state = False
         part._reference = copy(self._reference)
         part._reference.item = part.item
         return part

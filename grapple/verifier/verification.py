@@ -11,10 +11,10 @@ from grapple.model.bulk import bulk
 from grapple.model.item import GrapplerItem, as_item
 from grapple.model.nodes import parse_ref
 from grapple.verifier.calls import with_kept_ops, with_signatures
+from grapple.verifier.changes import is_same
 from grapple.verifier.compiled import Compilation, Compiled
 from grapple.verifier.groups import in_groups
 from grapple.verifier.options import Options
-from grapple.verifier.outcomes import same_bits
 from grapple.verifier.pairing import Pairing
 from grapple.verifier.search import Search, refusal, unreached
 from grapple.verifier.subjects import Subject
@@ -131,28 +131,6 @@ def _convict(original: Subject, options: Options, fault: Verdict) -> Verdict:
         return fault
     message = f"the original fails: {error}; so it is no fault that {fault.message}"
     return Verdict("inconclusive", message, fault.tolerate)
-
-
-def is_same(before: GrapplerItem, after: GrapplerItem) -> bool:
-    return (
-        before.graph == after.graph
-        and (before.fetch, before.init_ops) == (after.fetch, after.init_ops)
-        and before.assets == after.assets
-        and _same_tables(before, after)
-        and before.queue_runners == after.queue_runners
-        and before.variables.keys() == after.variables.keys()
-        and all(
-            value is after.variables[name] or same_bits(value, after.variables[name])
-            for name, value in before.variables.items()
-        )
-    )
-
-
-def _same_tables(before: GrapplerItem, after: GrapplerItem) -> bool:
-    return all(
-        old.keys() == new.keys() and all(same_bits(x, new[key]) for key, x in old.items())
-        for old, new in zip(before.table_parts(), after.table_parts())
-    )
 
 
 def _lost_parts(before: GrapplerItem, after: GrapplerItem, original: Subject) -> str:

@@ -1,6 +1,6 @@
 """Chooses the trials, the most promising first."""
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from itertools import chain, zip_longest
 from math import prod
@@ -38,6 +38,12 @@ class Trials:
         self._rng = np.random.default_rng(seed)
         self._open = [n for n, v in feed.items() if 0 < v.nbytes <= _MAX_VARIED_BYTES]
         self._changed = [*changes.old.values(), *changes.new.values()]
+        self._idle: Set[str] = frozenset()
+
+    def vary_only(self, names: Set[str]) -> None:
+        """The other feeds keep their values. They still change size along with these."""
+        self._idle = self.feed.keys() - names
+        self._open = [name for name in self._open if name in names]
 
     @cached_property
     def _miners(self) -> list[Miner]:
@@ -117,10 +123,12 @@ class Trials:
         counts = [n for n in self._changes.counts() if 4 < n <= _MAX_SIZE][-2:]
         fresh = Style("", lambda z: z)  # Copies of one row would hide a mix-up of rows.
         for label, shapes in other_shapes(self._graph, self.feed, self._rng, counts):
+            if all(n in self._idle or s == self.feed[n].shape for n, s in shapes.items()):
+                continue
             if any(prod(shape) > _most(self.feed[name]) for name, shape in shapes.items()):
                 continue
             feed = self._resized(shapes)
-            for name in shapes:
+            for name in (name for name in shapes if name not in self._idle):
                 if dtypes.is_inexact(feed[name].dtype) and feed[name].size:
                     factor = 1 + values.varied(feed[name], fresh, 0, self._rng) / 4
                     feed[name] = np.asarray(feed[name] * np.abs(factor), feed[name].dtype)

@@ -127,7 +127,8 @@ class Reruns:
             records = (ops.find(graph.nodes[name].op) for name in needed)
             if len(needed) * 2 < len(graph.nodes) and all(r and r.pure for r in records):
                 tried += 1
-                part, trial = subject.only(label.name), self._trial._replace(steps=1)
+                part, trial = subject.only([label.name]), self._trial._replace(steps=1)
+                part.is_large = False
                 yield label, Reruns(part, trial, None, self.region, self._precision)
 
     def is_fragile(self) -> bool:
