@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from grapple import ops
 from grapple.analysis.functions import Library, MissingOpError, unknown_op
 from grapple.model.nodes import Node
-from grapple.ops.forms import is_up_to_the_cpu, read_node
+from grapple.ops.forms import is_up_to_the_cpu, read_form
 
 
 def name_all(nodes: list[Node], library: Library) -> MissingOpError | None:
@@ -29,4 +29,4 @@ def _with_bodies(nodes: list[Node], library: Library) -> Iterator[tuple[Node, st
         for proto in library.definitions[name].node_def:
             record = ops.find(proto.op)
             if record is None or record.is_internal:
-                yield Node(proto.name, proto.op, (), read_node(proto).attrs if record else {}), name
+                yield Node(proto.name, proto.op, (), read_form(proto) if record else {}), name

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -29,19 +30,23 @@ from grapple.model.nodes import (
     Node,
     Nodes,
     Ref,
+    all_node_defs,
     as_graph_def,
+    count_nodes,
     decode_nodes,
     parse_ref,
 )
 from grapple.model.order import needed_nodes, topological
 from grapple.ops import Trait
-from grapple.ops.forms import checked_ports, read_node
+from grapple.ops.forms import checked_ports, read_form
 from grapple.ops.record import REGISTRY
+from grapple.ops.shapes import Static
 from grapple.protos import GraphDef
 
 # Each node's output dtypes, or None for a node of an op that we don't know.
 OutputTypes: TypeAlias = dict[str, list[DType] | None]
 
+_FEW_NODES, _FEW_BYTES = 200, 8192
 _NAME = re.compile(r"[A-Za-z0-9._][A-Za-z0-9_./>-]*")
 
 
@@ -50,16 +55,11 @@ class CheckedGraph:
 
     def __init__(self, graph: GraphDef) -> None:
         self.library = Library(graph.library)
-        with bulk(len(graph.node)):
-            self.nodes = decode_nodes(graph, read_node)
-            self.types = check_nodes(self.nodes, self.library)
-            check_annotations(self.nodes, graph.versions)
-            self._imported = imported_statics(self.nodes, self._checked_body)
-
-    def _checked_body(self, function: Function) -> Body:
-        body = self.library.body(function)
-        check_nodes(body.nodes, self.library)
-        return body
+        if not _is_small(graph):
+            self.nodes, self.types, self._imported = _check(graph, self.library)
+            return
+        nodes, self.types, self._imported = _check_small(graph.SerializeToString(), len(REGISTRY))
+        self.nodes = {name: node.copy() for name, node in nodes.items()}  # A pass amends its own.
 
     def node(self, name: str, role: str) -> Node:
         if name not in self.nodes:
@@ -127,6 +127,33 @@ class CheckedGraph:
     def _check_present(self, role: str, names: Iterable[str]) -> None:
         for name in names:
             self.node(parse_ref(name).node, role)
+
+
+def _check(graph: GraphDef, library: Library) -> tuple[Nodes, OutputTypes, dict[Ref, Static]]:
+    def checked_body(function: Function) -> Body:
+        body = library.body(function)
+        check_nodes(body.nodes, library)
+        return body
+
+    with bulk(len(graph.node)):
+        nodes = decode_nodes(graph, read_form)
+        types = check_nodes(nodes, library)
+        check_annotations(nodes, graph.versions)
+        return nodes, types, imported_statics(nodes, checked_body)
+
+
+def _is_small(graph: GraphDef) -> bool:
+    """Protobuf measures a message by writing it out, so this stops at the first large node."""
+    return count_nodes(graph) <= _FEW_NODES and all(
+        node.ByteSize() <= _FEW_BYTES for node in all_node_defs(graph)
+    )
+
+
+@lru_cache(maxsize=4)
+def _check_small(wire: bytes, known_ops: int) -> tuple[Nodes, OutputTypes, dict[Ref, Static]]:
+    """A pass, the verifier and each replay check the same graph in turn."""
+    graph = GraphDef.FromString(wire)
+    return _check(graph, Library(graph.library))
 
 
 def validate(subject: GrapplerItem | GraphDef) -> None:

@@ -34,7 +34,7 @@ _HEADINGS = {
 }
 
 
-@spare_process()
+@spare_process("grapple.fuzzing.screening, ml_dtypes")
 def fuzz_command(
     target: shared.Target,
     out: Annotated[str, Option("--out", "-o", metavar="DIR", help="The campaign's folder.")],

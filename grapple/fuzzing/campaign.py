@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import grapple
 from grapple.aiming.corpus import Corpus
 from grapple.errors import FileError, GrappleError
 from grapple.files.reading import PathLike
@@ -30,6 +31,7 @@ from grapple.yielders.random_graphs import RandomGraphYielder
 
 DEFAULT_SECONDS = 60.0
 _SAVE_EVERY, _SAVE_SHARE = 1.0, 0.02  # seconds; and of all time, as a full corpus is large
+_ITEMS_PER_WORKER = 32  # With fewer, a worker is started only once there is a job for it.
 _GRACE = 120.0  # for Dask's jobs to come back after the time is up
 
 
@@ -58,18 +60,22 @@ def fuzz(
     assert runner.worker is not None
     with ExitStack() as cleanup:
         cleanup.callback(runner.worker.close)
-        # A misspelt target fails here, before a folder is made.
-        loaded = runner.call(screening.describe, settings, patience=screening.GENERATOR_PATIENCE)
         pool = cleanup.enter_context(
             local_pool(workers) if scheduler is None else dask_pool(workers, scheduler)
         )
+        run = Run(os.urandom(8).hex(), settings, grapple.__version__, {})
+        if scheduler is None:  # The other workers load beside this one.
+            for _ in range(1, int(min(pool.slots(), (count or math.inf) / _ITEMS_PER_WORKER))):
+                pool.executor.submit(jobs.warm_up, run)
+        # A misspelt target fails here, before a folder is made.
+        loaded = runner.call(screening.describe, settings, patience=screening.GENERATOR_PATIENCE)
         folder = cleanup.enter_context(opened(Path(out), _identity(settings)))
         is_over = folder.summary.seconds >= seconds or folder.summary.items >= (count or math.inf)
         setup, sources = resume(folder, runner, loaded, is_over, on_note)
-        run = Run(os.urandom(8).hex(), settings, loaded.version, loaded.environment)
         if scheduler is None:
             jobs.offer(jobs.Supervisor(run, runner))
         else:
+            run = run._replace(environment=loaded.environment)
             runner.worker.close()
         try:
             schedule = Schedule(count, folder.summary.done)

@@ -1,5 +1,7 @@
 """A campaign's unit of work: a range of items, screened by a worker and then followed up."""
 
+import os
+import pickle
 import threading
 import time
 from collections import Counter
@@ -20,7 +22,6 @@ from grapple.fuzzing.findings import (
 )
 from grapple.fuzzing.screening import Progress, Screened, Settings
 from grapple.fuzzing.summary import Tally, reason
-from grapple.model.item import GrapplerItem
 from grapple.reducer.causes import Cause
 from grapple.reducer.search import REDUCTION_SECONDS
 from grapple.targets.checking import Runner
@@ -87,7 +88,7 @@ class Supervisor:
 
     def _screen(self, job: Job, done: int, seconds: float, result: JobResult) -> list[Screened]:
         """At least one result. It stops after an item that kills the worker."""
-        results, indices, trying = list[Screened](), job.indices[done:], None
+        results, indices, trying = list[Screened](), job.indices[done:], b""
 
         def take(progress: Progress) -> None:
             nonlocal trying
@@ -104,10 +105,10 @@ class Supervisor:
                 results.append(screening.settled(self._after_death(trying, death), job.corpus))
         return results
 
-    def _after_death(self, item: GrapplerItem | None, death: Died) -> Screened:
-        if item is not None and death.stage != "generator":
+    def _after_death(self, trying: bytes, death: Died) -> Screened:
+        if trying and death.stage != "generator":
             with suppress(Died):
-                check = self._settings.check
+                item, check = pickle.loads(trying), self._settings.check
                 engine = check.target.judge or check.engine
                 result = self._runner.but(engine=engine).after_death(item, death)
                 screened = screening.outcome(item, result, engine)
@@ -175,6 +176,15 @@ def run_job(run: Run, job: Job) -> JobResult:
     """Runs in a thread here or in a Dask worker. Each thread keeps its own worker process."""
     if grapple.__version__ != run.version:
         raise GrappleError(f"a worker has grapple {grapple.__version__}, and not {run.version}")
+    return _supervisor(run).do(job)
+
+
+def warm_up(run: Run) -> None:
+    """Has this thread's worker load the target, so that no job waits for that."""
+    _supervisor(run).worker.call(os.getpid, seconds=run.settings.timeout)
+
+
+def _supervisor(run: Run) -> Supervisor:
     thread = threading.get_ident()
     if thread in _supervisors and _supervisors[thread].run.id != run.id:
         _supervisors.pop(thread).worker.close()
@@ -183,7 +193,7 @@ def run_job(run: Run, job: Job) -> JobResult:
             _supervisors[thread] = _spare.pop()
         except IndexError:
             _supervisors[thread] = Supervisor(run)
-    return _supervisors[thread].do(job)
+    return _supervisors[thread]
 
 
 def interrupt_jobs() -> None:

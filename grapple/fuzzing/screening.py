@@ -1,5 +1,6 @@
 """The part of a campaign that runs in a worker process: making items and judging them."""
 
+import pickle
 import time
 import traceback
 from dataclasses import dataclass, field, replace
@@ -112,7 +113,7 @@ class Progress(NamedTuple):
     """What a worker tells as it goes, so that nothing is lost if the target kills it."""
 
     news: Corpus
-    trying: GrapplerItem | None = None
+    trying: bytes = b""  # the pickled item, which is opened only if the worker dies
     screened: Screened | None = None
 
 
@@ -122,7 +123,7 @@ def screen(settings: Settings, indices: range, seconds: float, corpus: Corpus) -
     check = settings.check.but(history=History() if settings.is_repeatable else _history)
 
     def call(item: GrapplerItem) -> Firing:
-        announce("generator", Progress(search.take_news(), item), GENERATOR_PATIENCE)
+        announce("generator", Progress(search.take_news(), pickle.dumps(item)), GENERATOR_PATIENCE)
         found = fire(check, seeds.files, item)
         announce("generator", patience=GENERATOR_PATIENCE)
         return found
@@ -136,7 +137,7 @@ def screen(settings: Settings, indices: range, seconds: float, corpus: Corpus) -
             screened = _skipped(error)
         else:
             screened = _screen(check, search, pick, index % _SAMPLE_EVERY == 0, settings.aims)
-        done = Progress(search.take_news(), None, screened._replace(sources=new_sources()))
+        done = Progress(search.take_news(), b"", screened._replace(sources=new_sources()))
         announce("generator", done, GENERATOR_PATIENCE)
         if screened.suspect or time.monotonic() > deadline:
             return
@@ -197,7 +198,7 @@ def _screen(check: Check, search: Search, pick: Pick, sampled: bool, aims: bool)
         return settled(screened._replace(symptom=symptom), search.corpus)
 
     item = pick.item
-    announce("generator", Progress(search.take_news(), item), GENERATOR_PATIENCE)
+    announce("generator", Progress(search.take_news(), pickle.dumps(item)), GENERATOR_PATIENCE)
     try:
         result = check.but(extra_feeds=pick.extra_feeds).run(
             item, trust_untouched=True, report=pick.firing.report

@@ -37,7 +37,7 @@ class Program(CheckedGraph):
     ) -> Plan:
         key = tuple(feeds), tuple(fetches), tuple(targets), writes_first
         if key not in self._plans:
-            self._plans[key] = self._plan(self.nodes, self.types, *key)
+            self._plans[key] = self.plan_nodes(self.nodes, self.types, *key)
         return self._plans[key]
 
     def function_plan(self, function: Function, writes_first: bool) -> Plan:
@@ -47,7 +47,7 @@ class Program(CheckedGraph):
             try:
                 types = self._check_body(body)
                 arguments = [Ref(name) for name in body.arguments]
-                self._plans[key] = self._plan(
+                self._plans[key] = self.plan_nodes(
                     body.nodes, types, arguments, body.results, body.effects, writes_first
                 )
             except GrappleError as error:
@@ -67,14 +67,14 @@ class Program(CheckedGraph):
                 raise InvalidGraphError(f"its control output {name!r} is not among its nodes")
         return check_nodes(body.nodes, self.library)
 
-    def _plan(
+    def plan_nodes(
         self,
         nodes: Nodes,
         types: OutputTypes,
         feeds: Sequence[Ref],
         fetches: Sequence[Ref],
         targets: Sequence[str],
-        writes_first: bool,
+        writes_first: bool = False,
     ) -> Plan:
         # No method of ours: a plan keeps it, and a cycle would keep a large graph in memory.
         resolve = partial(_resolve, self.library)

@@ -126,6 +126,9 @@ class Node:
     def __str__(self) -> str:
         return f"node {self.name!r} ({self.op})"
 
+    def copy(self) -> "Node":
+        return Node(self.name, self.op, self.inputs, self.attrs, self.controls, self.device)
+
     def predecessors(self) -> list[str]:
         names = []
         for ref in self.inputs:  # For so few, a loop is twice as fast as a comprehension.
@@ -175,13 +178,13 @@ def decode_node(proto: NodeDef, decode: Callable[[NodeDef], Form] = decode_form)
     return Node(proto.name, proto.op, tuple(inputs), attrs, tuple(controls), proto.device)
 
 
-def decode_nodes(graph: GraphDef, decode: Callable[[NodeDef], Node] = decode_node) -> Nodes:
+def decode_nodes(graph: GraphDef, decode: Callable[[NodeDef], Form] = decode_form) -> Nodes:
     if len(graph.node) > MAX_NODES:
         raise LimitError(f"the graph has {len(graph.node):,} nodes; the limit is {MAX_NODES:,}")
     legacy = graph.versions.producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
     nodes: Nodes = {}
     for proto in graph.node:
-        node = decode(proto)
+        node = decode_node(proto, decode)
         if node.name in nodes:
             raise InvalidGraphError(f"two nodes are named {node.name!r}")
         if legacy and node.op == "Placeholder":

@@ -11,40 +11,27 @@ from grapple.errors import GrappleError, InvalidGraphError
 from grapple.model import dtypes
 from grapple.model.attrs import Attrs, ShapeAttr
 from grapple.model.dtypes import Array
-from grapple.model.nodes import Form, Node, Ports, decode_form, decode_node
+from grapple.model.nodes import Form, Ports, decode_form
 from grapple.ops.context import Alone
 from grapple.ops.record import Op
 from grapple.protos import AttrValue, NodeDef
 
-_MAX_CACHED, _MAX_BYTES = 8192, 4096
+_MAX_FORMS, _MAX_BYTES = 8192, 4096
 _forms: dict[Hashable, Form] = {}
-_nodes: dict[bytes, tuple[Any, ...]] = {}  # the fields of each
 _ALONE = Alone()
 
 
-def _remember(cache: dict[Any, Any], key: Hashable, value: object) -> None:
-    if len(cache) >= _MAX_CACHED:
-        cache.clear()
-    cache[key] = value
+def _remember(key: Hashable, form: Form) -> Form:
+    if len(_forms) >= _MAX_FORMS:
+        _forms.clear()
+    _forms[key] = form
+    return form
 
 
-def read_node(proto: NodeDef) -> Node:
-    """With its default attrs. A pass, a check and a reduction read the same nodes in turn."""
-    key = proto.SerializeToString()
-    if len(key) > _MAX_BYTES:
-        del key  # It may be most of a model.
-        return decode_node(proto, lambda proto: complete(decode_form(proto)))
-    if fields := _nodes.get(key):
-        return Node(*fields)
-    node = decode_node(proto, _read_form)
-    if ops.find(node.op):  # It may be registered later.
-        fields = node.name, node.op, node.inputs, node.attrs, node.controls, node.device
-        _remember(_nodes, key, fields)
-    return node
-
-
-def _read_form(proto: NodeDef) -> Form:
-    """Most nodes differ from an earlier one only in name and inputs."""
+def read_form(proto: NodeDef) -> Form:
+    """With its default attrs. Most nodes differ from an earlier one only in name and inputs."""
+    if proto.op == "Const" and proto.ByteSize() > _MAX_BYTES:
+        return complete(decode_form(proto))
     bare = NodeDef()
     bare.CopyFrom(proto)
     bare.ClearField("name")
@@ -53,8 +40,8 @@ def _read_form(proto: NodeDef) -> Form:
     form = _forms.get(key)
     if form is None:
         form = complete(decode_form(bare))
-        if ops.find(form.op):
-            _remember(_forms, key, form)
+        if len(key) <= _MAX_BYTES and ops.find(form.op):  # It may be registered later.
+            _remember(key, form)
     return form
 
 
@@ -84,8 +71,7 @@ def form_of(record: Op, inputs: Sequence[Any], given: Attrs | None = None) -> Fo
         return Form(record.name, record.signature.deduce(inputs, given or {}))
     form = _forms.get(key)
     if form is None:
-        form = Form(record.name, record.signature.deduce(inputs, given or {}))
-        _remember(_forms, key, form)
+        form = _remember(key, Form(record.name, record.signature.deduce(inputs, given or {})))
     return form
 
 

@@ -19,14 +19,14 @@ _QUIET = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "TF_CPP_MIN_LOG_L
 
 
 class Process(subprocess.Popen[bytes]):
-    """It imports `module`, and then waits for requests on `channel`. `log` has all it prints."""
+    """It imports `modules`, and then waits for requests on `channel`. `log` has all it prints."""
 
-    def __init__(self, environment: Mapping[str, str], module: str = "grapple") -> None:
+    def __init__(self, environment: Mapping[str, str], modules: str = "grapple") -> None:
         ours, theirs = socket.socketpair()
         self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         with theirs:
             super().__init__(
-                [sys.executable, "-c", _BOOT.format(module), str(theirs.fileno()), *sys.path],
+                [sys.executable, "-c", _BOOT.format(modules), str(theirs.fileno()), *sys.path],
                 stdin=subprocess.PIPE,  # It closes when we die, however that happens.
                 stdout=self.log,
                 stderr=self.log,
@@ -52,9 +52,9 @@ _spare: list[Process] = []
 
 
 @contextlib.contextmanager
-def spare_process() -> Iterator[None]:
+def spare_process(modules: str = "grapple.targets.checking") -> Iterator[None]:
     """For a command that will need a worker: its imports then run beside the command's own."""
-    _spare.append(Process({}, "grapple.targets.checking"))
+    _spare.append(Process({}, modules))
     try:
         yield
     finally:

@@ -20,7 +20,7 @@ class Focus(NamedTuple):
 
 def focus_of(original: Subject, rewritten: Subject) -> Focus:
     item, readers = original.item, original.outline.readers.__getitem__
-    differing = reachable(_touched(original, rewritten), readers)
+    differing = reachable(touched(original, rewritten), readers)
 
     def cones(with_state: bool) -> tuple[list[str], list[Node]]:
         fetch = [name for name in item.fetch if parse_ref(name).node in differing]
@@ -33,12 +33,12 @@ def focus_of(original: Subject, rewritten: Subject) -> Focus:
 
     fetch, nodes = cones(with_state=False)
     needs_state = (original.has_state or rewritten.has_state) and not (
-        all(map(_is_pure, nodes))
+        all(map(is_pure, nodes))
         and is_set_up_alike(item, rewritten.item)
         and differing.keys().isdisjoint(parse_ref(name).node for name in item.supporting_ops())
     )
     if needs_state:  # Any output that touches it may then affect any other.
-        impure = (name for name, node in original.outline.scopes[""].items() if not _is_pure(node))
+        impure = (name for name, node in original.outline.scopes[""].items() if not is_pure(node))
         differing |= reachable(impure, readers)
         fetch, nodes = cones(with_state=True)
     read = {ref for node in nodes for ref in node.inputs}.union(map(parse_ref, fetch))
@@ -50,19 +50,20 @@ def focus_of(original: Subject, rewritten: Subject) -> Focus:
     return Focus(fetch, feeds, needs_state)
 
 
-def _touched(original: Subject, rewritten: Subject) -> list[str]:
+def touched(original: Subject, rewritten: Subject) -> list[str]:
     """Unlike `Changes`, it counts every Identity and control edge."""
+    others = rewritten.outline.scopes[""]
     same_functions = original.item.graph.library == rewritten.item.graph.library
     return [
         name
         for name, node in original.outline.scopes[""].items()
-        if (twin := rewritten.graph.nodes.get(name)) is None
+        if (twin := others.get(name)) is None
         or (node.inputs, node.controls) != (twin.inputs, twin.controls)
         or (node.attrs is not twin.attrs and node.attrs.key != twin.attrs.key)
-        or not (same_functions or _is_pure(node))
+        or not (same_functions or is_pure(node))
     ]
 
 
-def _is_pure(node: Node) -> bool:
+def is_pure(node: Node) -> bool:
     record = ops.find(node.op)
     return record is not None and record.pure

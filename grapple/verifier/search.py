@@ -1,34 +1,32 @@
 """Looks for a trial that shows a fault, and sums up the trials if there is none."""
 
-import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from grapple import ops, progress
-from grapple.engines.reference import key_of
 from grapple.errors import GrappleError, LimitError, UnsupportedError
 from grapple.interpreter.plan import Step
 from grapple.interpreter.recording import Recorder
 from grapple.interpreter.state import Scope
 from grapple.limits import Budget
 from grapple.model import dtypes
-from grapple.model.dtypes import Array
 from grapple.model.nodes import Node, parse_ref
-from grapple.model.order import MERGES, VARIABLES, needed_nodes
+from grapple.model.order import needed_nodes
 from grapple.ops import Trait
 from grapple.verifier.feeds.boundaries import near_boundaries
 from grapple.verifier.feeds.trials import NONFINITE, Trials
+from grapple.verifier.feeds.variables import free_variables
 from grapple.verifier.focus import focus_of
 from grapple.verifier.judging import Judge, Judged
 from grapple.verifier.options import Options
-from grapple.verifier.outcomes import OWN, Trial, same_bits
+from grapple.verifier.outcomes import OWN, Trial
 from grapple.verifier.rounding.noise import Tape
+from grapple.verifier.splice import spliced
 from grapple.verifier.subjects import Subject
 from grapple.verifier.verdict import Verdict
 
@@ -84,19 +82,48 @@ class Search:
                 notes = [f"the original refuses the item's own feeds: {first.refusal}"]
                 if _is_final(verdict) or not self._passed:
                     return verdict
+            effort = self._effort()
+            if self._agrees_at_the_seam(trials, effort):
+                return self._summed_up(notes)
             self._narrow(trials)
-            for trial in islice(self._trials(trials), self._effort()):
-                found = self._try_mending(trial, trials.feed).verdict
+            for trial in islice(self._trials(trials, self._judge.changes.affected), effort):
+                found = _mending(self._try, trial, trials)
                 if _is_final(found):
                     return found
                 verdict = found if found.is_fault and not verdict.is_fault else verdict
         return self._summed_up(notes) if verdict.ok else verdict
 
+    @property
+    def _may_narrow(self) -> bool:
+        """Another engine may pick its kernels by an op's neighbours."""
+        is_interpreted = self._original.is_interpreted and not self._rewritten.is_opaque
+        return is_interpreted and self._saw_something
+
+    def _agrees_at_the_seam(self, trials: Trials, effort: int | None) -> bool:
+        """Whether a whole search passes on the changed nodes alone."""
+        if not self._may_narrow or self._passed[0][1].kind != "identical":
+            return False
+        if (splice := spliced(self._original, self._rewritten)) is None:
+            return False
+
+        def attempt(trial: Trial) -> Judged:
+            found = splice.trial(trial)
+            self._passed += [(trial, found.verdict)] * found.verdict.ok
+            return found
+
+        trials.vary_only(splice.feeds)
+        changed = [name for scope, name in self._judge.changes.old if not scope]
+        tried = islice(self._trials(trials, changed), effort)
+        if splice.trial(self._passed[0][0]).verdict.ok and not any(
+            _mending(attempt, trial, trials).is_fault for trial in tried
+        ):
+            return True
+        del self._passed[1:]
+        return False
+
     def _narrow(self, trials: Trials) -> None:
-        original, rewritten = self._original, self._rewritten
-        # Another engine may pick its kernels by an op's neighbours.
-        if self._saw_something and original.is_interpreted and not rewritten.is_opaque:
-            focus = focus_of(original, rewritten)
+        if self._may_narrow:
+            original, focus = self._original, focus_of(self._original, self._rewritten)
             trials.vary_only(focus.feeds)
             if focus.fetch != original.item.fetch or original.has_state > focus.needs_state:
                 self._screen = self._judge.only(focus)
@@ -115,23 +142,25 @@ class Search:
                 return found.verdict
         return replace(refused, message=f"{refused.message}; give feeds that it takes")
 
-    def _trials(self, trials: Trials) -> Iterator[Trial]:
+    def _trials(self, trials: Trials, watched: Iterable[str]) -> Iterator[Trial]:
+        """It ends with feeds near the decisions of the `watched` nodes."""
         tolerate, is_opaque = self._options.tolerate, self._rewritten.is_opaque
         nonfinite = tolerate == "exact" or not (is_opaque or tolerate == "fast-math")
-        for trial in trials.search(self._free_variables, nonfinite):
+        changes, start = self._judge.changes, self._passed[0][0] if self._passed else self._own
+        variables = partial(free_variables, self._original, self._rewritten, changes, start)
+        for trial in trials.search(variables, nonfinite):
             if not (is_opaque and trial.is_risky):  # Only TensorFlow is sure to wrap around.
                 yield trial
         for trial in trials.more() if self._unrun else ():
             if not self._unrun:
                 break
             yield trial
-        changes, nodes = self._judge.changes, self._original.graph.nodes
         graph, fetch = self._original.graph, self._original.item.fetch
         outputs = (graph.dtype(parse_ref(name)) for name in fetch if not graph.is_target(name))
         is_worthwhile = changes.is_small or not any(map(dtypes.INEXACT.__contains__, outputs))
         if changes.old and self._passed and is_worthwhile:
             inner = [n for (scope, _), n in changes.before if scope]
-            affected = [*map(nodes.__getitem__, changes.affected), *inner]
+            affected = [*map(graph.nodes.__getitem__, watched), *inner]
             if deciding := {node.name for node in affected if _decides(node)}:
                 tried = [trial for trial, _ in self._passed]
                 yield from near_boundaries(self._screen.original, deciding, tried)
@@ -152,23 +181,6 @@ class Search:
             self._passed.append((trial, found.verdict))
             self._saw_something |= found.informative
         return found
-
-    def _try_mending(self, trial: Trial, accepted: dict[str, Array]) -> Judged:
-        """If one node refuses its inputs, the other inputs still get their turn."""
-        found, nodes = self._try(trial), self._original.graph.nodes
-        culprit = re.search(r"node '([^']+)'|\{\{node ([^}]+)\}\}", str(found.refusal))
-        name = culprit and (culprit[1] or culprit[2])
-        if found.verdict.is_fault or name not in nodes:
-            return found
-        needed = needed_nodes(nodes, [f"^{name}"], accepted)
-        read = {ref for other in needed for ref in nodes[other].inputs}
-        behind = [n for n in accepted if parse_ref(n) in read and trial.feed[n] is not accepted[n]]
-        whole = [n for n in behind if not dtypes.is_inexact(accepted[n].dtype)]
-        if any(trial.feed[n].shape != accepted[n].shape for n in behind):
-            whole = behind
-        feed = trial.feed | {n: accepted[n] for n in whole or behind}
-        is_new = behind and any(value is not accepted[n] for n, value in feed.items())
-        return self._try(trial._replace(feed=feed)) if is_new else found
 
     def _is_safe(self, trial: Trial) -> bool:
         """Only the interpreter keeps to a budget, and survives every input."""
@@ -197,26 +209,6 @@ class Search:
     ) -> Any:
         self._unrun.pop((scope.function, step.node.name), None)
         return outputs
-
-    def _free_variables(self) -> dict[str, Array]:
-        """Those that both graphs start alike and read. A pass may take any other for a constant."""
-        if not (self._original.has_state and self._rewritten.has_state):
-            return {}
-        start = (
-            self._passed[0][0]._replace(steps=0) if self._passed else self._own._replace(steps=0)
-        )
-        old, new = (subject.attempt(start) or {} for subject in (self._original, self._rewritten))
-        values = {label: x for label, x in old.items() if label.part == "value" and label in new}
-        if not all(same_bits(x, new[label]) for label, x in values.items()):
-            return {}
-        changes = self._judge.changes
-        was, now = _reads(self._original), _reads(self._rewritten)
-        has_constants = any(node.op == "Const" for node in changes.new.values())
-        return {
-            label.name: x
-            for label, x in values.items()
-            if now[label.name] >= (max(was[label.name], 1) if has_constants else 1)
-        }
 
     def _summed_up(self, notes: list[str]) -> Verdict:
         if not self._saw_something:
@@ -290,6 +282,15 @@ def _about(changed: list[Node], what: str) -> list[str]:
     return [f"the changed {node}{more} {what}" for node in changed[:1]]
 
 
+def _mending(attempt: Callable[[Trial], Judged], trial: Trial, trials: Trials) -> Verdict:
+    """If one node refuses its inputs, the other inputs still get their turn."""
+    found = attempt(trial)
+    if found.refusal is None or found.verdict.is_fault:
+        return found.verdict
+    mended = trials.mended(trial, found.refusal)
+    return (found if mended is None else attempt(mended)).verdict
+
+
 def _is_final(verdict: Verdict) -> bool:
     """A NaN may be only one sign of a wrong value, which is then the better report."""
     return verdict.is_fault and verdict.kind != "nonfinite"
@@ -317,22 +318,6 @@ def _decides(node: Node) -> bool:
     ):
         return False
     return gives[0].kind in "biu" or ops.has(node.op, Trait.STEP)
-
-
-def _reads(subject: Subject) -> Counter[str]:
-    """By variable, how many of the nodes that a step needs use it, and don't just pass it on."""
-    nodes, counts = subject.graph.nodes, Counter[str]()
-    relays = Trait.FORWARDS | Trait.FLOW
-    for name in needed_nodes(nodes, subject.item.fetch, subject.item.feed):
-        if not ops.has(nodes[name].op, relays) or name in subject.item.fetch:
-            for ref in nodes[name].inputs:
-                source = nodes[ref.node]
-                while ops.has(source.op, relays) and source.op not in MERGES:
-                    ref = source.inputs[ref.port if source.op == "IdentityN" else 0]
-                    source = nodes[ref.node]
-                if source.op in VARIABLES:
-                    counts[key_of(source)] += 1
-    return counts
 
 
 def _unless_fed(verdict: Verdict, original: Subject) -> Verdict:

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 from grapple import ops
-from grapple.analysis.validation import CheckedGraph
 from grapple.engines.protocol import Instance
 from grapple.engines.reference import ReferenceEngine
 from grapple.engines.running import prepare
@@ -45,7 +44,7 @@ class Subject:
         self._reference: ReferenceEngine = self._engine.interpreter(cleanup)
         # Otherwise the values come from one run, and all that we see inside from another.
         self.is_interpreted = self._reference is self._engine
-        self.graph: CheckedGraph = self._reference.program
+        self.graph = self._reference.program
         self._fed = frozenset(map(parse_ref, item.feed))
         fed_nodes = {ref.node for ref in self._fed}
         names = {node.op for name, node in self.graph.nodes.items() if name not in fed_nodes}

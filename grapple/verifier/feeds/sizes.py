@@ -85,5 +85,7 @@ def reshaped(value: Array, shape: tuple[int, ...], rng: Random) -> Array:
     if len(shape) != value.ndim:
         return np.asarray(rng.choice(value.ravel(), shape), value.dtype)
     for axis, (old, new) in enumerate(zip(value.shape, shape)):
-        value = value.take(np.concatenate([np.arange(old), rng.integers(0, old, new)])[:new], axis)
+        if new != old:
+            more = (rng.random(max(new - old, 0)) * old).astype(np.intp)
+            value = value.take(np.concatenate([np.arange(min(old, new)), more]), axis)
     return value

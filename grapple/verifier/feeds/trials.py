@@ -1,5 +1,6 @@
 """Chooses the trials, the most promising first."""
 
+import re
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from itertools import chain, zip_longest
@@ -10,6 +11,7 @@ import numpy as np
 
 from grapple import ops
 from grapple.engines.reference import key_of
+from grapple.errors import GrappleError
 from grapple.model import dtypes
 from grapple.model.dtypes import Array
 from grapple.model.nodes import Node, Ref, parse_ref
@@ -36,14 +38,15 @@ class Trials:
         self._changes, self.feed = changes, feed
         self._graph = changes.before.graph
         self._rng = np.random.default_rng(seed)
-        self._open = [n for n, v in feed.items() if 0 < v.nbytes <= _MAX_VARIED_BYTES]
         self._changed = [*changes.old.values(), *changes.new.values()]
-        self._idle: Set[str] = frozenset()
+        self.vary_only(feed.keys())
 
     def vary_only(self, names: Set[str]) -> None:
         """The other feeds keep their values. They still change size along with these."""
         self._idle = self.feed.keys() - names
-        self._open = [name for name in self._open if name in names]
+        self._open = [
+            n for n, v in self.feed.items() if n in names and 0 < v.nbytes <= _MAX_VARIED_BYTES
+        ]
 
     @cached_property
     def _miners(self) -> list[Miner]:
@@ -97,6 +100,28 @@ class Trials:
             if nonfinite:
                 kinds.append(self._nonfinite())
         return filter(None, chain.from_iterable(zip_longest(*kinds)))
+
+    def mended(self, trial: Trial, refusal: GrappleError) -> Trial | None:
+        """With accepted values for the feeds of the node that refused, if that leaves any new."""
+        nodes, accepted = self._graph.nodes, self.feed
+        culprit = re.search(r"node '([^']+)'|\{\{node ([^}]+)\}\}", str(refusal))
+        name = culprit and (culprit[1] or culprit[2])
+        if name not in nodes:
+            return None
+        behind = [n for n in self._feeds_of([name]) if trial.feed[n] is not accepted[n]]
+        whole = [n for n in behind if not dtypes.is_inexact(accepted[n].dtype)]
+        if any(trial.feed[n].shape != accepted[n].shape for n in behind):
+            whole = behind
+        feed = trial.feed | {n: accepted[n] for n in whole or behind}
+        is_new = behind and any(value is not accepted[n] for n, value in feed.items())
+        return trial._replace(feed=feed) if is_new else None
+
+    def _feeds_of(self, names: Iterable[str]) -> list[str]:
+        """Those that these nodes of the original depend on."""
+        nodes = self._graph.nodes
+        needed = needed_nodes(nodes, [f"^{name}" for name in names], self.feed)
+        read = {ref for name in needed for ref in nodes[name].inputs}
+        return [name for name in self.feed if parse_ref(name) in read]
 
     def more(self) -> Iterator[Trial]:
         """For a changed node that no trial has made run."""
@@ -156,12 +181,8 @@ class Trials:
 
     def _nonfinite(self) -> Iterator[Trial]:
         changes = self._changes
-        roots = changes.before.top_level(changes.old)
-        upstream = needed_nodes(self._graph.nodes, [f"^{name}" for name in roots], self.feed)
-        read = {ref for name in upstream for ref in self._graph.nodes[name].inputs}
-        names = [
-            n for n in self._open if dtypes.is_inexact(self.feed[n].dtype) and parse_ref(n) in read
-        ]
+        upstream = set(self._feeds_of(changes.before.top_level(changes.old)))
+        names = [n for n in self._open if n in upstream and dtypes.is_inexact(self.feed[n].dtype)]
         # Regrouping turns inf - inf into a number, but only a choice may do that to a NaN.
         sorts = [(np.nan,), (np.inf, -np.inf)][: 1 + changes.chooses]
         plans = [(names, kinds, 0.5) for kinds in sorts]

@@ -59,8 +59,9 @@ def _any_size(x: Array, rows: int, rng: Random) -> Computed:
     """Each number of digits is as likely as another."""
     if rows:
         return rng.integers(0, rows, x.shape)
-    sizes = np.exp2(rng.uniform(0, min(x.dtype.itemsize * 8 - 1, 24), x.shape))
-    return sizes.astype(np.int64) * (1 if x.dtype.kind == "u" else rng.choice([-1, 1], x.shape))
+    bits = min(x.dtype.itemsize * 8 - 1, 24)
+    signed_bits = rng.uniform(0 if x.dtype.kind == "u" else -bits, bits, x.shape)
+    return np.copysign(np.exp2(np.abs(signed_bits)), signed_bits).astype(np.int64)
 
 
 def _one_hot(position: int) -> Callable[[Computed], Computed]:
