@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import grapple
@@ -66,15 +67,27 @@ def _compare_steps(
     return compare(repeated(ours), repeated(theirs), rounds)
 
 
-def evaluating() -> list[Figures]:
-    item = _first(TrivialTestGraphInputYielder(7, 4))  # 7 * 4 + 3 = 31 nodes
-    graph_def = _their_graph_def(item)
+def _evaluating(items: list[GrapplerItem]) -> list[Figures]:
+    ours, pairs = cycle(items), cycle([(item, _their_graph_def(item)) for item in items])
 
     def theirs() -> None:
+        item, graph_def = next(pairs)
         with _their_session(graph_def) as session:
             session.run(_their_tensors(session, item.fetch), _their_feed(session, item))
 
-    return [_compare_steps(partial(grapple.evaluate, item), theirs)]
+    return [_compare_steps(lambda: grapple.evaluate(next(ours)), theirs)]
+
+
+def evaluating() -> list[Figures]:
+    return _evaluating([_first(TrivialTestGraphInputYielder(7, 4))])  # 7 * 4 + 3 = 31 nodes
+
+
+def evaluating_new_graphs() -> list[Figures]:
+    """More in turn than grapple keeps the checks of."""
+    items = [_first(TrivialTestGraphInputYielder(7, 4)) for _ in range(32)]
+    for number, item in enumerate(items):
+        item.graph.versions.min_consumer = number
+    return _evaluating(items)
 
 
 def power_step_by_run() -> list[Figures]:

@@ -30,7 +30,7 @@ from grapple.verifier.declarations import Declarations
 from grapple.verifier.divergence import Divergence, first_divergence
 from grapple.verifier.effects import Trace, lost_order, lost_print
 from grapple.verifier.feeds.trials import NONFINITE
-from grapple.verifier.focus import Focus
+from grapple.verifier.narrowing.focus import Focus
 from grapple.verifier.options import Options
 from grapple.verifier.outcomes import (
     OWN,

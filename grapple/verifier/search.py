@@ -21,12 +21,12 @@ from grapple.ops import Trait
 from grapple.verifier.feeds.boundaries import near_boundaries
 from grapple.verifier.feeds.trials import NONFINITE, Trials
 from grapple.verifier.feeds.variables import free_variables
-from grapple.verifier.focus import focus_of
 from grapple.verifier.judging import Judge, Judged
+from grapple.verifier.narrowing.focus import focus_of
+from grapple.verifier.narrowing.splice import spliced
 from grapple.verifier.options import Options
 from grapple.verifier.outcomes import OWN, Trial
 from grapple.verifier.rounding.noise import Tape
-from grapple.verifier.splice import spliced
 from grapple.verifier.subjects import Subject
 from grapple.verifier.verdict import Verdict
 
@@ -107,6 +107,7 @@ class Search:
             return False
 
         def attempt(trial: Trial) -> Judged:
+            self._announce(trial)
             found = splice.trial(trial)
             self._passed += [(trial, found.verdict)] * found.verdict.ok
             return found
@@ -170,10 +171,7 @@ class Search:
             trial = self._tamed(trial) if self._original.has_unknown_ops else trial
         if not self._is_safe(trial):
             return Judged(Verdict("inconclusive", "the trial was left out"))
-        if self._original.is_large:
-            progress.note(
-                f"verifying: {len(self._passed)} sets of feeds agree; next, {trial.label}"
-            )
+        self._announce(trial)
         found = self._screen.trial(trial, self._watch if self._unrun else None)
         if found.verdict.is_fault and self._screen is not self._judge:
             found = self._judge.trial(trial)  # The rest may refuse these feeds.
@@ -181,6 +179,11 @@ class Search:
             self._passed.append((trial, found.verdict))
             self._saw_something |= found.informative
         return found
+
+    def _announce(self, trial: Trial) -> None:
+        if self._original.is_large:
+            count = len(self._passed)
+            progress.note(f"verifying: {count} sets of feeds agree; next, {trial.label}")
 
     def _is_safe(self, trial: Trial) -> bool:
         """Only the interpreter keeps to a budget, and survives every input."""

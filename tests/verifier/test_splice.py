@@ -9,9 +9,9 @@ from grapple import GrappleError, evaluate, optimize, verify
 from grapple.expr import const, item, op, placeholder
 from grapple.verifier.changes import Changes
 from grapple.verifier.feeds.trials import Trials
-from grapple.verifier.focus import focus_of
+from grapple.verifier.narrowing.focus import focus_of
+from grapple.verifier.narrowing.splice import spliced
 from grapple.verifier.outcomes import are_same
-from grapple.verifier.splice import spliced
 from grapple.verifier.subjects import Subject
 from grapple.yielders import RandomGraphYielder
 

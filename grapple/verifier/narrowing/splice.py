@@ -12,8 +12,8 @@ from grapple.model.nodes import Node, Ref, parse_ref
 from grapple.model.order import needed_nodes
 from grapple.ops import Trait
 from grapple.verifier.changes import is_set_up_alike
-from grapple.verifier.focus import is_pure, touched
 from grapple.verifier.judging import Judged
+from grapple.verifier.narrowing.focus import is_pure, touched
 from grapple.verifier.outcomes import Trial, same_bits
 from grapple.verifier.subjects import Subject
 from grapple.verifier.verdict import Verdict
