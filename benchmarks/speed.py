@@ -33,7 +33,7 @@ ROWS = {
     "loop": Row(fuzzing.loop_with_our_passes, "NNSmith's loop", 10, _NNSMITH),
     "loop-grappler": Row(fuzzing.loop_with_grappler, "NNSmith's loop", 5, _NNSMITH),
     "evaluate": Row(kernels.evaluating, "TensorFlow", 10, _TENSORFLOW),
-    "evaluate-new": Row(kernels.evaluating_new_graphs, "TensorFlow", 10, _TENSORFLOW),
+    "evaluate-new": Row(kernels.evaluating_new_graphs, "TensorFlow", 1, _TENSORFLOW),
     "step-run": Row(kernels.power_step_by_run, "TensorFlow", 5, _TENSORFLOW),
     "step-callable": Row(kernels.power_step_by_callable, "TensorFlow", 1, _TENSORFLOW),
     "training": Row(kernels.training, "TensorFlow", 0.75, _TENSORFLOW),

@@ -137,6 +137,7 @@ class Changes:
         """The original's own nodes that changed, and those that depend on them."""
         return reachable(self.before.top_level(self.old), self.before.readers.__getitem__)
 
+    @cached_property
     def features(self) -> set[Hashable]:
         """What makes this rewrite like another."""
         found: set[Hashable] = set()

@@ -69,6 +69,7 @@ class Judge:
         self._branches = original.branches or rewritten.branches
         # Of the first informative feeds. Without branches, all feeds take that same path.
         self.traces: tuple[Trace | None, Trace | None] | None = None
+        self.only_finite = False  # once a NaN has shown a fault, and only a better one is sought
         self._first_identical: Verdict | None = None
         self._regions: list[Region] | None = None
         # In a large graph, the largest relative difference of each output that probes explained.
@@ -162,9 +163,8 @@ class Judge:
         if not traced and are_same(before, after):
             return Judged(self._identical(trial), informative)
         old, new = reruns()
-        verdict = self._compare(
-            before, after if is_own else _leniently(before, after), old, new, trial
-        )
+        compared = after if is_own else _leniently(before, after, self.only_finite)
+        verdict = self._compare(before, compared, old, new, trial)
         if verdict.is_fault and verdict.kind != "rounding":
             if not is_own and self._proves_nothing(verdict, trial, before, after, old, new):
                 return Judged(replace(verdict, kind="inconclusive"))
@@ -357,13 +357,13 @@ def _are_floats_alike(a: Any, b: Any) -> bool:
     return b is not None and dtypes.is_inexact(a.dtype) and (a.dtype, a.shape) == (b.dtype, b.shape)
 
 
-def _leniently(before: Outcome, after: Outcome) -> Outcome:
+def _leniently(before: Outcome, after: Outcome, only_finite: bool) -> Outcome:
     """Regrouping turns an infinity into a NaN, so on made-up feeds either stands for both."""
-    lenient = dict(after)
+    lenient, counts = dict(after), np.logical_and if only_finite else np.logical_or
     for label, a in before.items():
         b: Any = after.get(label)
         if _are_floats_alike(a, b) and not same_bits(a, b):
-            lenient[label] = np.where(np.isfinite(a) | np.isfinite(b), b, a)
+            lenient[label] = np.where(counts(np.isfinite(a), np.isfinite(b)), b, a)
     return lenient
 
 

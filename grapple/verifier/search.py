@@ -58,7 +58,7 @@ class Search:
         with np.errstate(all="ignore"), self._budget.in_force():
             verdict = self._search()
         if self._options.history and self._rewritten is not self._original:
-            self._options.history.note(self._judge.changes.features(), verdict.is_fault)
+            self._options.history.note(self._judge.changes.features, verdict.is_fault)
         return _unless_fed(verdict, self._original)
 
     def _search(self) -> Verdict:
@@ -87,6 +87,7 @@ class Search:
                 return self._summed_up(notes)
             self._narrow(trials)
             for trial in islice(self._trials(trials, self._judge.changes.affected), effort):
+                judge.only_finite = self._screen.only_finite = verdict.is_fault
                 found = _mending(self._try, trial, trials)
                 if _is_final(found):
                     return found
@@ -131,7 +132,7 @@ class Search:
 
     def _effort(self) -> int | None:
         history, most = self._options.history, self._options.extra_feeds
-        if history and most is None and history.is_familiar(self._judge.changes.features()):
+        if history and most is None and history.is_familiar(self._judge.changes.features):
             return _SHORT
         return most
 
@@ -268,15 +269,16 @@ def refusal(original: Subject, options: Options) -> GrappleError | None:
 def unreached(original: Subject, rewritten: Subject) -> list[str]:
     """A note on the changed nodes that no output needs, if there are any."""
     old, new, feed = original.graph.nodes, rewritten.graph.nodes, original.item.feed
-    preserved = original.item.nodes_to_preserve()
-    kept = needed_nodes(new, [f"^{name}" for name in preserved if name in new], feed)
     idle = [
         node
         for name, node in new.items()
         if name not in rewritten.outline.scopes[""] and _computes(node)
         if name in old and old[name].attrs.key != node.attrs.key
-        if name not in kept or parse_ref(name) in map(parse_ref, feed)
     ]
+    if idle:
+        preserved = original.item.nodes_to_preserve()
+        kept = needed_nodes(new, [f"^{name}" for name in preserved if name in new], feed)
+        idle = [n for n in idle if n.name not in kept or parse_ref(n.name) in map(parse_ref, feed)]
     return _about(idle, "reached no output")
 
 
