@@ -127,7 +127,7 @@ class Search:
         if self._may_narrow:
             original, focus = self._original, focus_of(self._original, self._rewritten)
             trials.vary_only(focus.feeds)
-            if focus.fetch != original.item.fetch or original.has_state > focus.needs_state:
+            if focus.fetch != original.item.fetch or (original.has_state and not focus.needs_state):
                 self._screen = self._judge.only(focus)
 
     def _effort(self) -> int | None:

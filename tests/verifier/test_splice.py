@@ -60,6 +60,23 @@ def test_a_narrower_declaration_of_an_idle_feed_is_found():
     assert verify(before, after).kind == "error"
 
 
+def test_a_check_that_an_init_op_lost_is_found():
+    checks = op.CheckNumerics(Y, message="y", name="check"), op.Identity(Y, name="check")
+    before, after = (item(op.Abs(X), init=[check]) for check in checks)
+    assert verify(before, after).kind == "effect"
+
+
+def test_a_change_behind_an_enqueue_op_that_cant_run_is_no_error():
+    queue = op.FIFOQueueV2(component_types=["float32"], name="queue")
+    items = [
+        item(op.Abs(X), runners={queue: [op.QueueEnqueueV2(queue, [f(Y, name="k")])]})
+        for f in (op.Abs, op.Relu)
+    ]
+    for each in items:
+        del each.feed["y"]
+    assert not verify(*items).is_fault
+
+
 def test_the_focus_leaves_out_state_only_if_no_change_touches_it():
     def pair(old, new):
         items = (

@@ -32,10 +32,10 @@ def focus_of(original: Subject, rewritten: Subject) -> Focus:
         ]
 
     fetch, nodes = cones(with_state=False)
-    needs_state = (original.has_state or rewritten.has_state) and not (
-        all(map(is_pure, nodes))
-        and is_set_up_alike(item, rewritten.item)
-        and differing.keys().isdisjoint(parse_ref(name).node for name in item.supporting_ops())
+    needs_state = (
+        ((original.has_state or rewritten.has_state) and not all(map(is_pure, nodes)))
+        or not is_set_up_alike(item, rewritten.item)
+        or any(parse_ref(name).node in differing for name in item.supporting_ops())
     )
     if needs_state:  # Any output that touches it may then affect any other.
         impure = (name for name, node in original.outline.scopes[""].items() if not is_pure(node))
@@ -50,13 +50,13 @@ def focus_of(original: Subject, rewritten: Subject) -> Focus:
     return Focus(fetch, feeds, needs_state)
 
 
-def touched(original: Subject, rewritten: Subject) -> list[str]:
-    """Unlike `Changes`, it counts every Identity and control edge."""
-    others = rewritten.outline.scopes[""]
-    same_functions = original.item.graph.library == rewritten.item.graph.library
+def touched(side: Subject, other: Subject) -> list[str]:
+    """The nodes that `other` doesn't run alike. Unlike in `Changes`, every edge counts."""
+    others = other.outline.scopes[""]
+    same_functions = side.item.graph.library == other.item.graph.library
     return [
         name
-        for name, node in original.outline.scopes[""].items()
+        for name, node in side.outline.scopes[""].items()
         if (twin := others.get(name)) is None
         or (node.inputs, node.controls) != (twin.inputs, twin.controls)
         or (node.attrs is not twin.attrs and node.attrs.key != twin.attrs.key)

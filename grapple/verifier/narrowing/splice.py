@@ -10,6 +10,7 @@ from grapple.interpreter.executor import Run
 from grapple.interpreter.state import State
 from grapple.model.nodes import Node, Ref, parse_ref
 from grapple.model.order import needed_nodes
+from grapple.model.serving import asset_files
 from grapple.ops import Trait
 from grapple.verifier.changes import is_set_up_alike
 from grapple.verifier.judging import Judged
@@ -29,7 +30,7 @@ class Splice:
 
     def __init__(self, original: Subject, rewritten: Subject, new: dict[str, None]) -> None:
         item, program, graph = original.item, original.graph, rewritten.graph
-        fed = list(map(parse_ref, item.feed))
+        fed = dict.fromkeys(map(parse_ref, item.feed))
 
         def moved(ref: Ref) -> Ref:
             return Ref(_NEW + ref.node, ref.port) if ref.node in new and ref not in fed else ref
@@ -45,7 +46,8 @@ class Splice:
         read = [ref for node in shared for ref in node.inputs]
         read += [parse_ref(name) for name in item.fetch if not graph.is_target(name)]
         seam = [ref for ref in dict.fromkeys(read) if ref.node in new and ref not in fed]
-        self._plan = program.plan_nodes(nodes, types, fed, [*seam, *map(moved, seam)], targets)
+        both = [*seam, *map(moved, seam)]
+        self._plan = program.plan_nodes(nodes, types, list(fed), both, targets)
         self._run, self._names = Run(program, State()), list(item.feed)
         used = {slot for unit in self._plan.units for slot in unit.inputs}.union(self._plan.fetches)
         self.feeds = {name for slot, name in enumerate(item.feed) if slot in used}
@@ -66,11 +68,14 @@ def spliced(original: Subject, rewritten: Subject) -> Splice | None:
     fed = map(parse_ref, item.feed)
     if any(original.graph.shape(ref) != rewritten.graph.shape(ref) for ref in fed):
         return None
-    if not is_set_up_alike(item, rewritten.item):
+    if asset_files(item.meta) or not is_set_up_alike(item, rewritten.item):
         return None
     for side, other in (original, rewritten), (rewritten, original):
         changed = touched(side, other)
         behind = needed_nodes(side.graph.nodes, [f"^{name}" for name in changed], item.feed)
         if not all(is_pure(side.graph.nodes[name]) for name in behind):
             return None
-    return Splice(original, rewritten, dict.fromkeys(changed))
+    try:
+        return Splice(original, rewritten, dict.fromkeys(changed))
+    except GrappleError:
+        return None  # It is behind an enqueue op that can't run, and that nothing waits for.
