@@ -118,6 +118,7 @@ def test_node_count(cli, refused, saved, monkeypatch):
     assert "limit of 2,000,000 nodes" in refused("yield --stages 2000001 --width 1")
     assert "20,000,000 edges" in refused("yield --stages 2 --width 5000")
     assert "limit of 100,000" in refused("yield --yielder random --num-ops 100001")
+    monkeypatch.setattr("grapple.analysis.validation._FEW_NODES", 0)  # as at the real limit
     monkeypatch.setattr("grapple.model.nodes.MAX_NODES", 5)
     cli("run a.pb")
     monkeypatch.setattr("grapple.model.nodes.MAX_NODES", 4)

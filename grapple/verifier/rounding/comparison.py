@@ -61,8 +61,8 @@ class Original(Protocol):
     def probe(self, mode: Mode, number: int) -> Outcome | None:
         """A disturbed outcome, or None if that run failed."""
 
-    def probe_sums(self, number: int) -> Outcome | None:
-        """A smooth probe that spares the elementwise ops, at half the cost."""
+    def probe_small(self, number: int) -> Outcome | None:
+        """A smooth probe that spares the larger tensors, which hold most of the cost."""
 
     def alternatives(self) -> list[Outcome | None]:
         """Other undisturbed outcomes that are just as right: under another order of racing ops."""
@@ -288,7 +288,7 @@ def _measure(
 ) -> None:
     """Sets each suspect's allowance, from as few probes as settle the matter."""
     if original.is_large:  # Part of the noise is enough to accept, though never to convict.
-        for stage, spreads in _unsettled(suspects, base, original.probe_sums):
+        for stage, spreads in _unsettled(suspects, base, original.probe_small):
             is_hopeless = any(np.mean(s.gap > s.allowance) > 1 / 4 for s in spreads)
             if is_hopeless or stage.probes >= _MAX_PARTIAL_PROBES:
                 break

@@ -107,12 +107,19 @@ class Tape:
         self._scales: dict[Step, Sequence[Any]] = {}
         self._runs: Counter[Step] = Counter()
         self._room = _MAX_SCALES
+        self._elements = 0
+
+    @property
+    def mean_size(self) -> float:
+        """Of the steps' first outputs."""
+        return self._elements / max(self._runs.total(), 1)
 
     def __call__(
         self, scope: Scope, step: Step, inputs: Sequence[Any], outputs: Sequence[Any]
     ) -> Sequence[Any]:
         inputs = _arrays(inputs)
         self._runs[step] += 1
+        self._elements += _size(outputs)
         if can_jump(step, inputs):
             self.jumps[step].append((inputs, outputs))
         if not step.op.is_defined(inputs, step.node.attrs):
@@ -127,6 +134,10 @@ class Tape:
             if self._runs[step] == 1 and self._room > 0:
                 self._scales[step] = found
         return found
+
+
+def _size(outputs: Sequence[Any]) -> int:
+    return getattr(outputs[0], "size", 0) if outputs else 0
 
 
 @cache
@@ -153,9 +164,10 @@ class Probe:
         number: int,
         region: Region = Region(),  # noqa: B008 (It is immutable.)
         precision: DType | None = None,
+        max_size: float = np.inf,  # of the tensors that it disturbs
     ) -> None:
         self._tape, self._mode, self._number = tape, mode, number
-        self._region, self._precision = region, precision
+        self._region, self._precision, self._max_size = region, precision, max_size
         self.causes: dict[Place, str] = {}  # where it made more than a small difference, and how
         self.has_acted = mode is Mode.FINITE  # If not, no other probe of its mode would.
         self.met_an_edge = precision is not None  # a cancellation, or the end of a range
@@ -190,6 +202,7 @@ class Probe:
             return outputs
         inputs = _arrays(inputs)
         is_exact = op.has(Trait.EXACT) or place in self._region.exact
+        is_exact |= _size(outputs) > self._max_size
         rounds = not is_exact and any(map(is_inexact, step.dtypes))
         is_special = is_open or step in self._tape.jumps or op.has(_SPECIAL)
         if not (rounds or is_special or self._precision is not None):

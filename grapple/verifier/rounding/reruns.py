@@ -64,10 +64,8 @@ class Reruns:
             self._idle_modes.add(mode)
         return outcome
 
-    def probe_sums(self, number: int) -> Outcome | None:
-        region, outline = self.region(), self._subject.outline
-        spared = {place for place, node in outline if ops.has(node.op, ops.Trait.ELEMENTWISE)}
-        probe = Probe(self.tape, Mode.SMOOTH, number, region._replace(exact=region.exact | spared))
+    def probe_small(self, number: int) -> Outcome | None:
+        probe = Probe(self.tape, Mode.SMOOTH, number, self.region(), max_size=self.tape.mean_size)
         return self._subject.attempt(self._trial, probe)
 
     def can_jump(self) -> bool:
