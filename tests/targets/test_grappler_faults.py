@@ -22,6 +22,12 @@ def reproducer(name):
     return grapple.load(FOLDER / f"{name}.pbtxt")
 
 
+def onednn_has(dtype):
+    from tensorflow.python.util import _pywrap_utils
+
+    return _pywrap_utils.IsDataTypeSupportedByOneDNNOnThisCPU(dtype.as_datatype_enum)
+
+
 def test_every_reproducer_has_a_row():
     stored = [path.stem for path in FOLDER.iterdir()]
     assert sorted(stored) == sorted(name for name, *_ in ROWS)
@@ -31,6 +37,8 @@ def test_every_reproducer_has_a_row():
 def test_grappler_has_the_fault(name, kind, nodes, off, tf):
     if tf.__version__ != "2.22.1":
         pytest.skip("the page is about TensorFlow 2.22.1")
+    if "bfloat16" in name and not off and not onednn_has(tf.bfloat16):
+        pytest.skip("Grappler fuses bfloat16 only on a CPU for which oneDNN has such kernels")
     item, environment = reproducer(name), {"TF_ENABLE_ONEDNN_OPTS": "0" if off else "1"}
     assert count_nodes(item.graph) == int(nodes)
     with pytest.raises(AssertionError, match=f"^{kind}: "):
